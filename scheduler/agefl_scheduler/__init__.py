@@ -1,0 +1,1 @@
+"""Selectors and schedulers: baselines, the solver, PPO and SDDQN."""

@@ -1,0 +1,1 @@
+"""Selectors and schedulers for federated rounds."""

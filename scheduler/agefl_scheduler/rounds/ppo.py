@@ -1,0 +1,173 @@
+"""Proximal policy optimisation: the dual-cache paper's algorithm 1 and equations 20 to 22."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agefl_scheduler.learning import frozen, on_the_curve, trainable
+from agefl_scheduler.networks import Weights, device_network, initial_weights
+from agefl_scheduler.policy import Policy, Progress
+from agefl_scheduler.rounds.schedulers import mean_action
+from agefl_scheduler.settings import PPOSettings
+from agefl_sim.rounds.actions import ACTIONS
+from agefl_sim.rounds.env import EPISODE_ROUNDS, RoundsVectorEnv
+from agefl_sim.rounds.features import FEATURES
+from agefl_sim.rounds.settings import FixedValues
+from agefl_sim.seeds import derive, stream
+
+INITIAL_STD = 0.25
+CURVE_FIGURES = ("cost", "latency_s", "age_s", "energy_j")
+
+EnvMaker = Callable[[int, int], RoundsVectorEnv]
+"""Builds a vector env from its number of networks and of copies."""
+
+
+class Rollout(NamedTuple):
+    """Rounds that were played, along the first axis."""
+
+    rows: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+
+def advantages(rewards: Tensor, values: Tensor, gamma: float, gae_lambda: float) -> Tensor:
+    """Equation 20, with GAE's λ. `values` has one more row than `rewards`.
+
+    That row is the value of the state at which the episode was cut off, not ended.
+    """
+    deltas = rewards + gamma * values[1:] - values[:-1]
+    for step in reversed(range(len(deltas) - 1)):
+        deltas[step] += gamma * gae_lambda * deltas[step + 1]
+    return deltas
+
+
+def clipped_objective(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """Equation 21, before its mean."""
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+class PPO:
+    """A Gaussian actor and a critic, each one network that all devices share."""
+
+    def __init__(self, settings: PPOSettings, seed: int) -> None:
+        self.settings = settings
+        self.generator = torch.Generator().manual_seed(derive(seed, "exploration"))
+        draws, width = stream(seed, "weights"), settings.hidden_units
+        actor_sizes = [len(FEATURES), *[width] * settings.actor_layers, len(ACTIONS)]
+        critic_sizes = [len(FEATURES), *[width] * settings.critic_layers, 1]
+        self.actor = trainable(initial_weights(draws, actor_sizes, pooled=True))
+        self.critic = trainable(initial_weights(draws, critic_sizes, pooled=True))
+        self.log_std = torch.full((len(ACTIONS),), np.log(INITIAL_STD), requires_grad=True)
+        self.optimiser = torch.optim.Adam(
+            [{"params": [*self.actor.values(), self.log_std]}, {"params": self.critic.values()}],
+            fused=True,
+        )
+
+    def value(self, rows: Tensor) -> Tensor:
+        """The critic, as an offset from the value of always earning the mean reward of −1."""
+        offsets = device_network(torch, self.critic, rows)
+        return offsets.mean(dim=(-2, -1)) - 1 / (1 - self.settings.gamma)
+
+    def log_prob(self, means: Tensor, actions: Tensor) -> Tensor:
+        """Of each device's action, up to a constant."""
+        return (-0.5 * ((actions - means) / self.log_std.exp()) ** 2 - self.log_std).sum(dim=-1)
+
+    @torch.no_grad()
+    def play(self, env: RoundsVectorEnv) -> Rollout:
+        """One episode in every network of `env`."""
+        settings, shape = self.settings, (*env.fleet.shape, len(FEATURES))
+        observation, _ = env.reset()
+        steps = []
+        for _ in range(env.episode_steps):
+            rows = torch.from_numpy(observation).view(shape)
+            means = device_network(torch, self.actor, rows)
+            action = means + self.log_std.exp() * torch.randn(means.shape, generator=self.generator)
+            observation, reward, _, _ = env.play(action.flatten(1).numpy())
+            steps.append((rows, means, action, torch.from_numpy(reward), self.value(rows)))
+        rows, means, actions, rewards, values = map(torch.stack, zip(*steps, strict=True))
+        values = torch.cat([values, self.value(torch.from_numpy(observation).view(shape))[None]])
+
+        # Networks differ in what a round costs, so each group's rewards are scaled to a mean of −1.
+        groups = (env.episode_steps, -1, env.copies)
+        rewards = rewards.view(groups)
+        rewards = (rewards / (1e-12 - rewards.mean(dim=(0, 2), keepdim=True))).flatten(1).float()
+        gains = advantages(rewards, values, settings.gamma, settings.gae_lambda)
+        returns = gains + values[:-1]
+        if env.copies > 1:  # What copies have in common is their luck.
+            gains = (gains.view(groups) - gains.view(groups).mean(dim=2, keepdim=True)).flatten(1)
+        gains = (gains - gains.mean()) / (gains.std() + 1e-12)
+        played = (rows, actions, self.log_prob(means, actions), gains, returns)
+        return Rollout(*(values.flatten(0, 1) for values in played))
+
+    def loss(self, batch: Rollout) -> Tensor:
+        """Equations 21 and 22. The ratio is clipped per device, so that any fleet size works."""
+        means = device_network(torch, self.actor, batch.rows)
+        ratio = (self.log_prob(means, batch.actions) - batch.log_probs).exp()
+        objective = clipped_objective(ratio, batch.advantages[:, None], self.settings.clip)
+        active = batch.rows[..., 0]
+        actor_loss = -((objective * active).sum(dim=-1) / active.sum(dim=-1).sqrt()).mean()
+        # Beyond ±1 an action has no effect, and so nothing else would bring it back.
+        out_of_range = (means.abs() - 1).relu().square().mean()
+        critic_loss = (self.value(batch.rows) - batch.returns).square().mean()
+        return actor_loss + 0.1 * out_of_range + critic_loss
+
+    def update(self, rollouts: Sequence[Rollout], rate_share: float) -> None:
+        """A few epochs of minibatches, each with a part of every rollout."""
+        settings = self.settings
+        rates = (settings.actor_learning_rate, settings.critic_learning_rate)
+        for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate * rate_share
+        sizes = [len(rollout.rows) for rollout in rollouts]
+        batches = min(max(sum(sizes) // settings.minibatch_size, 1), *sizes)
+        for _ in range(settings.epochs):
+            orders = [torch.randperm(size, generator=self.generator) for size in sizes]
+            for parts in zip(*(order.tensor_split(batches) for order in orders), strict=True):
+                self.optimiser.zero_grad()
+                for rollout, part in zip(rollouts, parts, strict=True):
+                    self.loss(Rollout(*(values[part] for values in rollout))).backward()
+                for group in self.optimiser.param_groups:
+                    torch.nn.utils.clip_grad_norm_(group["params"], 1.0)
+                self.optimiser.step()
+
+
+def evaluate(weights: Weights, env: RoundsVectorEnv, seed: int) -> list[float]:
+    """The means of `CURVE_FIGURES` over one episode, with no exploration."""
+    observation, _ = env.reset(seed=seed)
+    rounds = []
+    for _ in range(env.episode_steps):
+        observation, _, _, figures = env.play(mean_action(weights, observation))
+        rounds.append([figures[name].mean() for name in CURVE_FIGURES])
+    return np.mean(rounds, axis=0).tolist()
+
+
+def train_ppo(makers: Sequence[EnvMaker], settings: PPOSettings, seed: int) -> Iterator[Progress]:
+    """Train on one env from each maker, and report the policy at points along the way."""
+    agent = PPO(settings, seed)
+    envs, test_envs = [], []
+    for index, make in enumerate(makers):
+        # Larger fleets get fewer networks, so that an iteration is about the same work.
+        scale = min(6 / make(1, 1).fleet.shape[-1], 1)
+        groups = max(round(settings.envs / settings.copies * scale), 1)
+        envs.append(make(groups * settings.copies, settings.copies))
+        envs[-1].reset(seed=derive(seed, "training", index))
+        test_envs.append(make(max(round(64 * scale), 1), 1))
+    fixed = {name: getattr(envs[0].fixed, name) for name in FixedValues.model_fields}
+    steps_each = settings.envs * EPISODE_ROUNDS * len(envs)
+    iterations = max(round(settings.steps / steps_each), 1)
+
+    for done in range(iterations + 1):
+        if done > 0:
+            rate_share = 1 - (done - 1) / iterations if settings.anneal else 1.0
+            agent.update([agent.play(env) for env in envs], rate_share)
+        if on_the_curve(done, iterations):
+            weights = frozen(agent.actor)
+            means = [evaluate(weights, env, derive(seed, "validation")) for env in test_envs]
+            figures = dict(zip(CURVE_FIGURES, np.mean(means, axis=0).tolist(), strict=True))
+            figures["reward"] = -figures["cost"]
+            policy = Policy("ppo", weights, {"fixed": fixed})
+            yield Progress(settings.steps * done // iterations, figures["reward"], figures, policy)

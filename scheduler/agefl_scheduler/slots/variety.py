@@ -1,0 +1,25 @@
+"""Random cells, on which a policy learns to schedule any cell."""
+
+import numpy as np
+
+from agefl_scheduler.variety import Dice
+from agefl_sim.slots.settings import Cell
+
+
+def random_cell(dice: Dice) -> Cell:
+    """A cell whose channels are contested: it is offered 0.6 to 3 packets for each channel."""
+    devices = round(dice.between(8, 100))
+    channels = max(round(devices * dice.between(0.1, 0.75)), 1)
+    spread = dice.usually(1.0, dice.between(1.2, 5))
+    rates = np.array(dice.between(1 / spread, spread, devices))
+    rates *= dice.usually(dice.between(1.4, 2.4), dice.between(0.6, 3.5)) * channels / rates.sum()
+    return Cell(
+        devices=devices,
+        channels=channels,
+        arrival_rate=rates.tolist(),
+        max_age_slots=round(dice.between(2.5, 18)),
+        distance_m=dice.usually(None, dice.between(60, dice.between(150, 300), devices), odds=0.7),
+        bandwidth_hz=dice.usually(2e5, dice.between(1.4e5, 4e5), odds=0.8),
+        alpha=dice.usually(0.1, dice.between(0.03, 0.4), odds=0.8),
+        beta=dice.usually(0.3, dice.between(0.1, 0.4), odds=0.8),
+    )

@@ -1,0 +1,1 @@
+"""Federated rounds over a shared wireless band."""

@@ -1,0 +1,83 @@
+"""Selectors, schedulers, and the constraints that their choices must meet."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agefl_sim.ages import TOLERANCE
+from agefl_sim.arrays import Bools, total
+from agefl_sim.errors import ConstraintError
+from agefl_sim.rounds.observation import Observation
+from agefl_sim.rounds.settings import FixedValues
+
+
+class Decision(NamedTuple):
+    """The three scheduled variables: one value for each device, or one for all."""
+
+    collect_interval: Any
+    cpu_hz: Any
+    bandwidth_hz: Any
+
+
+class Selector(Protocol):
+    """Picks the devices that are asked for an update."""
+
+    def select(self, seen: Observation) -> ArrayLike:
+        """A boolean for each device. A plug-in may return device numbers instead."""
+
+
+class Scheduler(Protocol):
+    """Sets each device's collection interval, CPU frequency and bandwidth."""
+
+    def decide(self, seen: Observation) -> Decision:
+        """The decision for the round that is opening."""
+
+
+def fixed_decision(seen: Observation, values: FixedValues) -> Decision:
+    """One interval, one share of the available frequency, and the band split equally."""
+    active = seen.active
+    return Decision(
+        values.collect_interval,
+        seen.available_hz * values.cpu_share,
+        seen.fleet.bandwidth_hz * active / total(active),
+    )
+
+
+def hold_fixed(decision: Decision, seen: Observation, values: FixedValues) -> Decision:
+    """The decision, with the variable that `values.fix` names at its fixed value."""
+    if values.fix is None:
+        return decision
+    return decision._replace(**{values.fix: getattr(fixed_decision(seen, values), values.fix)})
+
+
+def checked(decision: Decision, seen: Observation) -> Decision:
+    """The decision as (networks, devices) arrays, or a `ConstraintError` that names the breach."""
+    if not seen.selected.any(axis=-1).all():
+        raise ConstraintError("no device is selected; a round needs at least one")
+    interval, cpu_hz, band_hz = values = np.empty((3, *seen.snr.shape))
+    for row, name, given in zip(values, Decision._fields, decision, strict=True):
+        try:
+            row[...] = given
+        except (ValueError, TypeError):
+            problem = f"{name} must be one number, or one for each of {row.shape[-1]} devices"
+            raise ConstraintError(problem) from None
+    idle = ~seen.active
+    _require(idle | (interval >= 1), "collect_interval", interval, "at least 1")
+    _require(idle | (cpu_hz > 0), "cpu_hz", cpu_hz, "above 0")
+    available = cpu_hz <= seen.available_hz * (1 + TOLERANCE)
+    _require(idle | available, "cpu_hz", cpu_hz, "at most the {:g} available", seen.available_hz)
+    _require((band_hz > 0) | (idle & (band_hz == 0)), "bandwidth_hz", band_hz, "above 0")
+    excess = total(band_hz) > seen.fleet.bandwidth_hz * (1 + TOLERANCE)
+    if excess.any():
+        given, band = total(band_hz)[excess][0], seen.fleet.bandwidth_hz[excess][0]
+        raise ConstraintError(f"bandwidth_hz sums to {given:.12g}, over the band of {band:.12g}")
+    # A device that never collects is given a finite period, to keep its stamps finite.
+    return Decision(np.minimum(interval, 1e100), cpu_hz, band_hz)
+
+
+def _require(holds: Bools, name: str, values: Any, rule: str, limits: Any = None) -> None:
+    if not holds.all():
+        at = tuple(np.argwhere(~holds)[0])
+        rule = rule if limits is None else rule.format(limits[at])
+        raise ConstraintError(f"device {at[-1]}: {name} must be {rule}, not {values[at]:g}")

@@ -1,0 +1,33 @@
+"""A `[[script]]`, which plays the parts of the draws, the selector and the scheduler."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from agefl_sim.arrays import Bools, Floats
+from agefl_sim.rounds.decisions import Decision
+from agefl_sim.rounds.fleet import Fleet
+from agefl_sim.rounds.observation import Observation
+from agefl_sim.rounds.settings import ScriptedRound
+
+
+@dataclass(frozen=True)
+class RoundScript:
+    """Reads each round's entry."""
+
+    fleet: Fleet
+    entries: list[ScriptedRound]
+
+    def at_open(self, round: int, open_s: Floats) -> tuple[Floats, Floats]:
+        fading = np.asarray(self.entries[round - 1].fading)
+        return self.fleet.mean_snr * fading, self.fleet.max_cpu_hz
+
+    def gap_s(self, round: int) -> Floats:
+        return np.full((self.fleet.shape[0], 1), self.entries[round - 1].gap_s)
+
+    def select(self, seen: Observation) -> Bools:
+        return np.full(self.fleet.shape, self.entries[seen.round - 1].selected)
+
+    def decide(self, seen: Observation) -> Decision:
+        entry = self.entries[seen.round - 1]
+        return Decision(entry.collect_interval, entry.cpu_hz, entry.bandwidth_hz)

@@ -1,0 +1,23 @@
+"""Random streams that depend only on the seed and on what they are for."""
+
+import random
+import zlib
+
+import numpy as np
+
+
+def stream(seed: int, purpose: str, *keys: int) -> np.random.Generator:
+    """A generator for one purpose; `keys` (a device, a round) tell its uses apart."""
+    spawn_key = (zlib.crc32(purpose.encode()), *keys)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=spawn_key))
+
+
+def derive(seed: int, purpose: str, *keys: int) -> int:
+    """A seed for code that keeps a generator of its own."""
+    return int(stream(seed, purpose, *keys).integers(2**62))
+
+
+def seed_globals(seed: int) -> None:
+    """Seed Python's and numpy's global generators, which Flower's strategies draw from."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)

@@ -1,0 +1,1 @@
+"""Time slots in an industrial IoT cell."""
