@@ -1,0 +1,1 @@
+"""The Flower client: its data buffer, local training, models and data sets."""

@@ -1,6 +1,7 @@
 """Random streams that depend only on the seed and on what they are for."""
 
 import random
+import sys
 import zlib
 
 import numpy as np
@@ -18,6 +19,10 @@ def derive(seed: int, purpose: str, *keys: int) -> int:
 
 
 def seed_globals(seed: int) -> None:
-    """Seed Python's and numpy's global generators, which Flower's strategies draw from."""
+    """Seed the global generators, which Flower's strategies and users' plug-ins draw from."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)

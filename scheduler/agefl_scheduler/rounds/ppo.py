@@ -12,6 +12,7 @@ from agefl_scheduler.networks import Weights, device_network, initial_weights
 from agefl_scheduler.policy import Policy, Progress
 from agefl_scheduler.rounds.schedulers import mean_action
 from agefl_scheduler.settings import PPOSettings
+from agefl_sim.arrays import Floats
 from agefl_sim.rounds.actions import ACTIONS
 from agefl_sim.rounds.env import EPISODE_ROUNDS, RoundsVectorEnv
 from agefl_sim.rounds.features import FEATURES
@@ -135,14 +136,14 @@ class PPO:
                 self.optimiser.step()
 
 
-def evaluate(weights: Weights, env: RoundsVectorEnv, seed: int) -> list[float]:
-    """The means of `CURVE_FIGURES` over one episode, with no exploration."""
+def evaluate(weights: Weights, env: RoundsVectorEnv, seed: int) -> Floats:
+    """The means of `CURVE_FIGURES` over one episode with no exploration: (figures, networks)."""
     observation, _ = env.reset(seed=seed)
     rounds = []
     for _ in range(env.episode_steps):
         observation, _, _, figures = env.play(mean_action(weights, observation))
-        rounds.append([figures[name].mean() for name in CURVE_FIGURES])
-    return np.mean(rounds, axis=0).tolist()
+        rounds.append([figures[name] for name in CURVE_FIGURES])
+    return np.mean(rounds, axis=0)
 
 
 def train_ppo(makers: Sequence[EnvMaker], settings: PPOSettings, seed: int) -> Iterator[Progress]:
@@ -166,8 +167,9 @@ def train_ppo(makers: Sequence[EnvMaker], settings: PPOSettings, seed: int) -> I
             agent.update([agent.play(env) for env in envs], rate_share)
         if on_the_curve(done, iterations):
             weights = frozen(agent.actor)
-            means = [evaluate(weights, env, derive(seed, "validation")) for env in test_envs]
-            figures = dict(zip(CURVE_FIGURES, np.mean(means, axis=0).tolist(), strict=True))
+            means = np.hstack([evaluate(weights, env, derive(seed, "validation")) for env in test_envs])
+            figures = dict(zip(CURVE_FIGURES, means.mean(axis=1).tolist(), strict=True))
             figures["reward"] = -figures["cost"]
             policy = Policy("ppo", weights, {"fixed": fixed})
-            yield Progress(settings.steps * done // iterations, figures["reward"], figures, policy)
+            score = -float(np.log(means[0] + 1e-30).mean())  # so that each network counts alike
+            yield Progress(steps_each * done, score, figures, policy)

@@ -1,5 +1,6 @@
 """The Q-network that all devices share, and the scheduler that follows it."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from agefl_sim.slots.simulator import SlotObservation
 
 _SLOTS_LEFT = np.array([1, 2, 3, 5, 8])
 FEATURES = 21
+VALUE_UNIT = 4.0
 
 
 class Describer:
@@ -58,10 +60,11 @@ class Describer:
         )
 
 
-def q_values(weights: Weights, rows: Any, own_utility: bool) -> Any:
+def q_values(xp: ModuleType, weights: Weights, rows: Any, own_utility: bool) -> Any:
     """Q for each row. Where the reward is a device's own utility, only the future is learnt."""
-    if own_utility:
-        return rows[..., 0] + perceptron(weights, rows[..., 2:])[..., 0]
+    if own_utility:  # Age penalties are exponential, so large values are learnt as logarithms.
+        future = perceptron(weights, rows[..., 2:])[..., 0]
+        return rows[..., 0] + VALUE_UNIT * xp.sinh(future.clip(-20, 20))
     return perceptron(weights, rows[..., 1:])[..., 0]
 
 
@@ -73,10 +76,10 @@ class QScheduler:
         self.own_utility = policy.details.get("reward") == "utility"
         self.describer = Describer(cell)
         try:
-            q_values(self.weights, np.ones((1, FEATURES), dtype=np.float32), self.own_utility)
+            q_values(np, self.weights, np.ones((1, FEATURES), dtype=np.float32), self.own_utility)
         except (KeyError, ValueError):
             raise policy.damaged() from None
 
     def choose(self, seen: SlotObservation) -> Bools:
         rows = self.describer.rows(seen)
-        return best_senders(seen, q_values(self.weights, rows, self.own_utility))
+        return best_senders(seen, q_values(np, self.weights, rows, self.own_utility))

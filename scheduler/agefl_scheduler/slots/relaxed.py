@@ -76,8 +76,12 @@ class _DeviceProblem:
         """The number of what is left of a queue once its oldest packets are dropped."""
         return np.minimum(queue[..., :-1], self.packets) @ self.digits[1:]
 
-    def solve(self, values: Floats, mean_snr: float, rate: float, price: float) -> float:
-        """Relative value iteration on `values`, in place. Returns a bound on the device's gain."""
+    def solve(self, values: Floats, kind: Floats, price: float, spread: float) -> Floats:
+        """Relative value iteration on `values`, in place, until the gain is known within `spread`.
+
+        Returns an estimate of the device's gain, and a bound on it.
+        """
+        mean_snr, rate = kind
         at_least = chance_of_capacity(self.cell, np.arange(self.capacity + 1), mean_snr)
         chances = -np.diff(at_least, append=0).astype(np.float32)
         arrivals = stats.poisson.pmf(np.arange(self.packets + 1), rate).astype(np.float32)
@@ -93,10 +97,11 @@ class _DeviceProblem:
             updated = arrivals @ best.reshape(len(self.aoi), self.packets + 1, -1)
             change = updated - values
             values[...] = updated - updated[0, 0]
-            if np.ptp(change) < 5e-4 + 1e-6 * np.ptp(values):
+            if np.ptp(change) < spread + 1e-6 * np.ptp(values):
                 break
         # Packets beyond the modelled number could each be worth one more.
-        return float(change.max()) + max(rate - arrivals @ np.arange(self.packets + 1), 0)
+        beyond = max(rate - arrivals @ np.arange(self.packets + 1), 0)
+        return np.array([change[0, 0], change.max() + beyond], dtype=float)
 
 
 @dataclass(frozen=True)
@@ -131,14 +136,16 @@ def _relax(cell_json: str) -> Relaxation:
     unlike, kinds, counts = np.unique(devices, axis=0, return_inverse=True, return_counts=True)
     values = np.zeros((len(unlike), len(problem.aoi), problem.digits[0]), dtype=np.float32)
 
-    def bound_at(price: float) -> float:
-        gains = [problem.solve(v, *kind, price) for v, kind in zip(values, unlike, strict=True)]
-        return float(counts @ gains + price * cell.channels)
+    def dual(price: float, spread: float = 2e-3) -> Floats:
+        gains = [problem.solve(*each, price, spread) for each in zip(values, unlike, strict=True)]
+        return counts @ gains + price * cell.channels
 
     # The bound is convex in the price, so widen the range until its minimum lies inside.
     low, high = 0.0, 4.0
     while True:
-        best = optimize.minimize_scalar(bound_at, bounds=(low, high), options={"xatol": high / 200})
-        if best.x < 0.95 * high:
-            return Relaxation(best.fun, best.x, problem, values, kinds)
+        price = optimize.minimize_scalar(
+            lambda price: dual(price)[0], bounds=(low, high), options={"xatol": high / 100}
+        ).x
+        if price < 0.95 * high:
+            return Relaxation(float(dual(price, 1e-4)[1]), float(price), problem, values, kinds)
         low, high = 0.9 * high, 4 * high

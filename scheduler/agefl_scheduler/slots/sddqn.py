@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from agefl_scheduler.learning import frozen, on_the_curve, trainable
 from agefl_scheduler.networks import Weights, initial_weights
 from agefl_scheduler.policy import Policy, Progress
 from agefl_scheduler.settings import SDDQNSettings
 from agefl_scheduler.slots.baselines import best_senders
-from agefl_scheduler.slots.qnetwork import FEATURES, Describer, QScheduler, q_values
+from agefl_scheduler.slots.qnetwork import FEATURES, VALUE_UNIT, Describer, QScheduler, q_values
 from agefl_scheduler.slots.replay import Replay, Transitions
 from agefl_sim.arrays import Bools, Floats, top
 from agefl_sim.seeds import derive, stream
@@ -24,6 +25,7 @@ CURVE_FIGURES = ("utility", "reward", "aoi", "violations")
 EXPLORING_SHARE = 0.2
 """ε falls from 1 to its floor over this share of the steps."""
 _DEVICES_PER_ENV = 20
+_HUBER_DELTA = 10.0  # Up to this, which is nearly always, the loss is equation 17's square.
 
 
 def next_values(evaluated: Tensor, target: Tensor, price: Tensor, double: bool) -> Tensor:
@@ -77,7 +79,7 @@ class SDDQN:
     def act(self, seen: SlotObservation, rows: Floats) -> tuple[Bools, Floats]:
         """The devices to choose, and the price that each faced."""
         weights, epsilon = self.behaviour()
-        values = q_values(weights, torch.from_numpy(rows), self.own_utility).numpy()
+        values = q_values(torch, weights, torch.from_numpy(rows), self.own_utility).numpy()
         chosen, channels = best_senders(seen, values), seen.cell.channels
         if epsilon > 0:
             at_random = top(channels, self.generator.random(chosen.shape))
@@ -90,16 +92,16 @@ class SDDQN:
         """One step on equation 17, then equation 18."""
         settings = self.settings
         with torch.no_grad():
-            target = evaluated = q_values(self.target, batch.next_rows, self.own_utility)
+            target = evaluated = q_values(torch, self.target, batch.next_rows, self.own_utility)
             if self.double_q:
-                evaluated = q_values(self.evaluation, batch.next_rows, self.own_utility)
+                evaluated = q_values(torch, self.evaluation, batch.next_rows, self.own_utility)
             future = next_values(evaluated, target, batch.next_price, self.double_q)
-        predicted = q_values(self.evaluation, batch.row, self.own_utility)
+        predicted = q_values(torch, self.evaluation, batch.row, self.own_utility)
         errors = predicted - (batch.reward + settings.gamma * future)
-        if self.own_utility:  # Age penalties are exponential; the largest must not drown the rest.
-            errors = errors / (1 + (batch.reward.clamp(max=0) / 3).abs())
+        if self.own_utility:  # Relative errors, so that overloaded cells do not drown the rest.
+            errors = errors / (1 + (predicted.detach() - batch.reward).abs() / VALUE_UNIT)
         self.optimiser.zero_grad()
-        errors.square().mean().backward()
+        functional.huber_loss(errors, torch.zeros_like(errors), delta=_HUBER_DELTA).backward()
         torch.nn.utils.clip_grad_norm_(self.evaluation.values(), 10.0)
         share = 1 - self.step / settings.steps if settings.anneal else 1.0
         self.optimiser.param_groups[0]["lr"] = settings.learning_rate * share

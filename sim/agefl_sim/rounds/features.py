@@ -17,7 +17,7 @@ PLAIN = (
 LOGARITHMIC = (
     *("collected", "snr", "last_gap", "compute", "upload", "needed_share", "usual_compute"),
     *("usual_upload", "compute_cost", "upload_cost", "miss_cost", "age_cost", "aoi", "deadline"),
-    *("expected_gap", "max_age", "devices"),
+    *("expected_gap", "max_age", "devices", "idle", "idle_age_cost"),
 )
 FEATURES = PLAIN + LOGARITHMIC
 
@@ -44,6 +44,7 @@ def encode(seen: Observation, values: FixedValues) -> Floats:
     unit_cost = latency_cost + age_cost + mean_of(compute_cost + upload_cost, active) / 2 + 1e-30
     has_spare = seen.cached & (seen.cached_age_s + unit_s <= fleet.max_age_s)
     if_late_s = np.where(has_spare, seen.cached_age_s + unit_s, miss_age_s(seen.aoi_s, fleet))
+    idle_s = planning.expected_idle_s(seen, unit_s)
     usual_upload_s = upload_time_s(fleet.model_bits, fleet.bandwidth_hz, fleet.mean_snr)
 
     features = columns(
@@ -80,6 +81,8 @@ def encode(seen: Observation, values: FixedValues) -> Floats:
                 seen.expected_gap_s / unit_s,
                 fleet.max_age_s / unit_s / 10,
                 working / 10,
+                idle_s / fleet.max_age_s,
+                fleet.age_weight * idle_s / unit_cost,
             )
         ),
     )

@@ -12,6 +12,10 @@ from agefl_sim.rounds.settings import Cost, Network
 from agefl_sim.settings import distances_m, per_device
 
 DEFAULT_CPU_HZ = (2.0e9, 1.6e9, 1.2e9, 1.8e9, 1.4e9, 1.0e9)
+PER_DEVICE = (
+    *("distance_m", "max_cpu_hz", "cpu_load", "power_w", "buffer_samples"),
+    *("collect_cycles", "train_cycles", "capacitance"),
+)
 
 
 class Workload(NamedTuple):
@@ -89,15 +93,7 @@ def _row(network: Network, cost: Cost) -> dict[str, Any]:
     row["max_cpu_hz"] = network.max_cpu_hz or np.resize(DEFAULT_CPU_HZ, devices)
     row["close_after"] = network.close_after or 0
     row["rayleigh"] = network.fading == "rayleigh"
-    for key in (
-        "max_cpu_hz",
-        "cpu_load",
-        "power_w",
-        "buffer_samples",
-        "collect_cycles",
-        "train_cycles",
-        "capacitance",
-    ):
+    for key in PER_DEVICE:
         row[key] = per_device(row[key], devices)
     row["mean_snr"] = mean_snr(
         row["power_w"], row["distance_m"], network.path_loss_exponent, network.noise_w

@@ -104,6 +104,13 @@ class SlotScript:
         return np.isin(np.arange(self.devices), self.entries[seen.slot - 1].chosen)[None]
 
 
+def within_channels(chosen: Bools, cell: Cell) -> Bools:
+    """The choice, or a `ConstraintError` if it needs more channels than there are."""
+    if (count := chosen.sum(axis=-1).max()) > cell.channels:
+        raise ConstraintError(f"{count} devices are chosen for {cell.channels} channels")
+    return chosen
+
+
 class SlotSimulator:
     """A batch of like cells. A slot is `observe`, then `step`."""
 
@@ -124,10 +131,8 @@ class SlotSimulator:
 
     def step(self, seen: SlotObservation, chosen: Bools) -> SlotFigures:
         """Let the chosen devices send, then drop, age and add packets."""
-        cell, count = self.cell, chosen.sum(axis=-1)
-        if count.max() > cell.channels:
-            raise ConstraintError(f"{count.max()} devices are chosen for {cell.channels} channels")
-        served = serve(self.queue, seen.capacity * chosen)
+        cell = self.cell
+        served = serve(self.queue, seen.capacity * within_channels(chosen, cell))
         self.freshness.deliver(served.sent > 0, self.slot - served.newest_age.astype(float))
         aoi = self.freshness.aoi(self.slot)
 
@@ -147,5 +152,5 @@ class SlotSimulator:
             aoi=aoi.sum(axis=-1) / cell.devices,
             violations=(~within(aoi, cell.max_age_slots)).sum(axis=-1) / cell.devices,
             arrived=arrivals.sum(axis=-1),
-            chosen=count,
+            chosen=chosen.sum(axis=-1),
         )

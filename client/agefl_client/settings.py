@@ -1,0 +1,38 @@
+"""Settings of the learning task. docs/settings.md gives each one's meaning."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from agefl_sim.rounds.fleet import DEFAULT_WORKLOAD, Workload
+from agefl_sim.settings import NonNegative, Positive, Settings, Whole
+
+CNN_WORKLOADS = {
+    "mnist-sample": DEFAULT_WORKLOAD,
+    "mnist": DEFAULT_WORKLOAD,
+    "fashion-mnist": DEFAULT_WORKLOAD,
+    "cifar10": Workload(train_cycles=6_817_920, model_bits=2_110_784),
+}
+"""One epoch of the CNN on each built-in data set, so that a timing-only run needs no torch."""
+
+
+class Learning(Settings):
+    """The data, the model, and how a device trains it."""
+
+    dataset: str = "mnist-sample"
+    data_dir: str | None = None
+    partition: Literal["iid", "dirichlet", "shards"] = "iid"
+    alpha: Annotated[float, Field(gt=0, le=1e9), Field(ge=1e-6)] = 0.5
+    shards_per_device: Annotated[Whole, Field(ge=1, le=10**6)] = 2
+    model: str = "cnn"
+    trainer: str = "sgd"
+    epochs: Annotated[Whole, Field(ge=1, le=10_000)] = 1
+    batch_size: Annotated[Whole, Field(ge=1, le=10**9)] = 32
+    learning_rate: Positive = 0.05
+    learning_rate_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    weight_decay: NonNegative = 0.0
+    drift_deg_per_s: Annotated[float, Field(ge=-360, le=360)] = 0.0
+    drift: str | None = None
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d{1,2})?)$")] = "cpu"
+    evaluate_every: Annotated[Whole, Field(ge=1, le=10**9)] = 5

@@ -1,0 +1,41 @@
+"""Settings of the server. docs/settings.md gives each one's meaning."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from agefl_sim.settings import NonNegative, Settings
+
+Wait = Annotated[float, Field(gt=0, le=1e6)]
+
+
+class StalenessRule(Settings):
+    """How an update from an earlier round is brought up to date, and what it weighs."""
+
+    staleness: Literal["polynomial", "constant", "hinge"] = "polynomial"
+    staleness_exponent: Annotated[float, Field(ge=0, le=10)] = 0.5
+    hinge_after: NonNegative = 4.0
+    hinge_slope: NonNegative = 10.0
+    rebase: bool = True
+
+    def weight(self, rounds_stale: int) -> float:
+        """The factor on an update's sample count."""
+        if self.staleness == "polynomial":
+            return (1 + rounds_stale) ** -self.staleness_exponent
+        if self.staleness == "hinge":
+            return 1 / (1 + self.hinge_slope * max(rounds_stale - self.hinge_after, 0))
+        return 1.0
+
+
+class StrategySettings(StalenessRule):
+    """The strategy inside the cache."""
+
+    name: str = "FedAvg"
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class NodeSettings(Settings):
+    """How long the server waits for real nodes, in wall-clock seconds."""
+
+    wait_s: Wait = 120.0
+    reply_timeout_s: Wait = 600.0

@@ -1,0 +1,5 @@
+"""`python -m agefl`."""
+
+from agefl.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Playing a scenario: in this process, on Ray, or on a SuperLink."""

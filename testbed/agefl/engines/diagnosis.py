@@ -1,0 +1,36 @@
+"""Why a run used no update at all, and what to change."""
+
+import numpy as np
+
+from agefl.results.folder import Summary
+from agefl_sim.channel import upload_time_s
+from agefl_sim.rounds.buffers import job_cycles
+from agefl_sim.rounds.fleet import Fleet
+
+
+def why_nothing_was_used(summary: Summary, fleet: Fleet) -> str | None:
+    """The reason, or None if some update was used."""
+    fates = summary["fates"]
+    if summary["used"] > 0:
+        return None
+    if fates["failed"] and not fates["too_old"]:
+        return f"no update was ever used: jobs failed, first in {summary['first_failure']}"
+    samples = fleet.buffer_samples
+    cycles = job_cycles(samples, samples, fleet.collect_cycles, fleet.train_cycles)
+    upload_s = upload_time_s(fleet.model_bits, fleet.bandwidth_hz / fleet.shape[-1], fleet.mean_snr)
+    fastest_s = np.min(cycles / fleet.max_cpu_hz + upload_s)
+    deadline_s, max_age_s = fleet.deadline_s.item(), fleet.max_age_s.item()
+    if fates["aborted"] and not fates["too_old"]:
+        cause = f"the deadline is {deadline_s:g} s, at which all jobs were aborted"
+        remedy = "Raise network.deadline_s, or switch network.model_cache on"
+    elif fates["too_old"] or fastest_s > max_age_s:
+        cause = f"the age threshold is {max_age_s:g} s, and a round closes within {deadline_s:g} s"
+        remedy = "Raise network.max_age_s or network.deadline_s"
+    else:
+        cause = f"the last round closed at {summary['virtual_time_s']:.3g} s, before any arrived"
+        remedy = "Raise rounds or network.deadline_s"
+    return (
+        f"no update was ever used: at full speed, its mean SNR and an equal share of the band, the "
+        f"fastest device needs {fastest_s:.3g} s for a job; {cause}. {remedy}, or shorten jobs with "
+        "more network.bandwidth_hz or fewer network.buffer_samples"
+    )

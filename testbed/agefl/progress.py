@@ -1,0 +1,41 @@
+"""The progress bar."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Report = Callable[[float, str], None]
+"""Takes the share of the work that is done, and a few words on where it stands."""
+
+
+def silent(done: float, note: str) -> None:
+    """A `Report` that shows nothing."""
+
+
+@contextmanager
+def progress_bar(title: str, shown: bool) -> Iterator[Report]:
+    """A bar on standard error. Where that is no terminal, a line for each tenth of the work."""
+    if not shown:
+        yield silent
+        return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (
+        progress.TextColumn(title, markup=False),
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+    )
+    live, tenths = console.is_terminal or console.is_jupyter, 0
+    with progress.Progress(*columns, console=console, transient=True, disable=not live) as bar:
+        task = bar.add_task("starting", total=1)
+
+        def report(done: float, note: str) -> None:
+            nonlocal tenths
+            bar.update(task, completed=done, description=note)
+            if not live and int(done * 10) > tenths:
+                tenths = int(done * 10)
+                console.print(f"{title}: {note}", markup=False, highlight=False)
+
+        yield report

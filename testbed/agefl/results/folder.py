@@ -1,0 +1,156 @@
+"""An output folder: claiming it, and writing into it safely."""
+
+import json
+import math
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from agefl.scenario.bundle import SCENARIO_FILE
+from agefl.scenario.values import flattened, parse_toml
+from agefl_sim.errors import InputError, RunError
+
+FORMAT = 1
+SUMMARY_FILE = "summary.json"
+_LOCK_FILE = ".lock"
+
+Summary = dict[str, Any]
+Out = str | os.PathLike[str] | None
+
+
+@contextmanager
+def claim(out: Out, label: str, inputs: Mapping[str, bytes], again: bool = False) -> Iterator[Path]:
+    """Lock an output folder and write `inputs` into it. By default it is a new one under `runs/`.
+
+    With `again`, a folder that was started from the same inputs is taken up as it is.
+    """
+    try:
+        folder = _new_folder(label) if out is None else Path(out).expanduser()
+        was_there = out is not None and folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / _LOCK_FILE)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"--out {out}: another run is writing into this folder") from None
+    except OSError as error:
+        raise InputError(f"--out {out or 'runs'}: cannot write there: {error.strerror}") from None
+
+    is_new = False
+    try:
+        is_new = _is_unused(folder)
+        if not is_new:
+            _require_same_inputs(folder, inputs, again)
+        # The scenario comes first, so that a start that is cut short can be taken up again.
+        for name in sorted(inputs, key=lambda name: name != SCENARIO_FILE):
+            if not (folder / name).exists():
+                write(folder / name, inputs[name])
+        yield folder
+    except InputError:
+        if is_new and not any(folder.glob(f"*/*/{SUMMARY_FILE}")):  # Refused input leaves nothing.
+            _empty(folder)
+        raise
+    except OSError as error:
+        raise RunError(f"{error.filename or folder}: {error.strerror or error}") from None
+    finally:
+        lock.release()
+        with suppress(OSError):
+            (folder / _LOCK_FILE).unlink(missing_ok=True)
+            if not was_there:
+                folder.rmdir()  # only if it is empty
+
+
+def write(path: Path, content: bytes) -> None:
+    """Write a file so that it is either as it was or complete, whatever interrupts."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink(missing_ok=True)
+
+
+def write_summary(folder: Path, command: str, figures: Summary) -> None:
+    """Write `summary.json`, which marks a folder's tables as complete."""
+    versions = {name: version(name) for name in ("agefl", "flwr", "numpy", "torch")}
+    summary = {"format": FORMAT, "command": command, "versions": versions} | {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in figures.items()
+    }
+    write(folder / SUMMARY_FILE, json.dumps(summary, indent=2).encode() + b"\n")
+
+
+def read_summary(folder: Path) -> Summary:
+    """A finished folder's `summary.json`."""
+    path = folder / SUMMARY_FILE
+    if not path.is_file():
+        raise InputError(f"{folder}: holds no finished run, training or comparison")
+    try:
+        summary = json.loads(path.read_bytes())
+        require_readable(summary["format"], path)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path}: is damaged, or was not written by agefl") from None
+    return summary
+
+
+def require_readable(format_number: int, path: Path) -> None:
+    """Refuse a file from a later release."""
+    if format_number > FORMAT:
+        raise InputError(
+            f"{path}: has format {format_number}, and this agefl reads up to {FORMAT}; upgrade agefl"
+        )
+
+
+def _new_folder(label: str) -> Path:
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
+    Path("runs").mkdir(exist_ok=True)
+    for attempt in count(1):
+        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+def _is_unused(folder: Path) -> bool:
+    return all(path.name == _LOCK_FILE or path.suffix == ".partial" for path in folder.iterdir())
+
+
+def _require_same_inputs(folder: Path, inputs: Mapping[str, bytes], again: bool) -> None:
+    if not (folder / SCENARIO_FILE).is_file():
+        raise InputError(f"--out {folder}: is not empty; name a new or empty folder")
+    if not again:
+        unfinished = "" if (folder / SUMMARY_FILE).exists() else ", or add --resume to `agefl run`"
+        raise InputError(f"--out {folder}: already holds a run; name another folder{unfinished}")
+    if (folder / SUMMARY_FILE).exists():
+        read_summary(folder)
+    old, new = (
+        dict(flattened(parse_toml(text.decode(errors="replace"), folder / SCENARIO_FILE)))
+        for text in ((folder / SCENARIO_FILE).read_bytes(), inputs[SCENARIO_FILE])
+    )
+    for key in sorted(old.keys() | new.keys()):
+        if old.get(key) != new.get(key):
+            change = f"{'.'.join(key)} was {old.get(key)!r:.60} and is now {new.get(key)!r:.60}"
+            raise InputError(f"--out {folder}: was started with other settings: {change}")
+    for name, content in inputs.items():
+        if name != SCENARIO_FILE and (folder / name).exists() and (folder / name).read_bytes() != content:
+            raise InputError(f"--out {folder}: was started with another {name}")
+
+
+def _empty(folder: Path) -> None:
+    for path in folder.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.name != _LOCK_FILE:
+            path.unlink()

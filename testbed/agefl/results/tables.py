@@ -1,0 +1,71 @@
+"""CSV files in which users' text stays text, and numbers keep their precision."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from agefl_sim.errors import InputError
+
+# A spreadsheet would run a cell that starts like this, so it gets a leading apostrophe.
+_FORMULA = re.compile(r"^(?=\s*[=+\-@]|['\t\r])")
+_TEXT_COLUMNS = ("variant", "fate", "reason")
+
+
+def to_csv(table: pd.DataFrame, header: bool = True) -> bytes:
+    """A table as the content of a CSV file."""
+    safe = table.copy(deep=False)
+    for name in table.columns:
+        if table[name].dtype.kind == "O" and not isinstance(table[name].dtype, pd.CategoricalDtype):
+            safe[name] = table[name].map(_defused, na_action="ignore")
+    names = [_defused(name) for name in table.columns] if header else False
+    return safe.to_csv(index=False, header=names, lineterminator="\n").encode()
+
+
+def read_csv(path: Path, rows: int | None = None) -> pd.DataFrame:
+    """A table that `to_csv` wrote, or its first `rows`."""
+    try:
+        table = pd.read_csv(
+            path,
+            nrows=rows,
+            dtype=dict.fromkeys(_TEXT_COLUMNS, str),
+            float_precision="round_trip",
+            keep_default_na=False,
+            na_values=[""],
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read: {error}") from None
+    for name in table.columns:
+        if pd.api.types.is_string_dtype(table[name].dtype) and name != "fate":
+            table[name] = table[name].map(_restored, na_action="ignore")
+    return table
+
+
+def _defused(cell: Any) -> Any:
+    return _FORMULA.sub("'", cell) if isinstance(cell, str) else cell
+
+
+def _restored(cell: Any) -> Any:
+    return cell.removeprefix("'") if isinstance(cell, str) else cell
+
+
+@dataclass
+class GrowingTable:
+    """A CSV file that is written as a run goes, so that memory does not grow with the run."""
+
+    path: Path
+    size: int = 0
+    """The bytes that count. After a resume, any beyond them are written again."""
+
+    def append(self, columns: Mapping[str, Any]) -> None:
+        """Add rows."""
+        content = to_csv(pd.DataFrame(columns), header=self.size == 0)
+        with self.path.open("ab") as file:
+            if file.tell() < self.size:
+                raise InputError(f"{self.path}: is shorter than its checkpoint says; start again")
+            file.truncate(self.size)
+            file.write(content)
+        self.size += len(content)

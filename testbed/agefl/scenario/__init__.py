@@ -1,0 +1,1 @@
+"""Scenarios: their settings, their files, and the plug-ins that they name."""

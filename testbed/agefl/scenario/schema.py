@@ -1,0 +1,128 @@
+"""The two kinds of scenario, joined from each package's settings."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from agefl_client.settings import Learning
+from agefl_scheduler.settings import (
+    PPOSettings,
+    RoundSchedulerSettings,
+    SDDQNSettings,
+    SelectionSettings,
+    SlotSchedulerSettings,
+)
+from agefl_server.settings import NodeSettings, StrategySettings
+from agefl_sim.rounds.settings import Cost, Network, ScriptedRound
+from agefl_sim.settings import KeyedError, Positive, Settings, Whole
+from agefl_sim.slots.settings import Cell, ScriptedSlot
+
+MAX_STEPS = 10_000_000
+MAX_DECISIONS = 200_000_000
+"""Rounds × devices: the rows of `decisions.csv`."""
+
+Length = Annotated[Whole, Field(ge=1, le=MAX_STEPS)]
+Column = Annotated[int, Field(ge=0)] | str
+
+
+class Traces(Settings):
+    """Measured channels. Each key names a unit, and its value a column."""
+
+    files: Annotated[list[str], Field(min_length=1)]
+    format: Literal["table", "mahimahi"] = "table"
+    time_s: Column | None = None
+    time_ms: Column | None = None
+    time_format: str | None = None
+    rate_mbps: Column | None = None
+    rate_kbps: Column | None = None
+    rate_bps: Column | None = None
+    snr_db: Column | None = None
+
+    def given(self, *prefixes: str) -> list[str]:
+        """The keys that are set, among those that start with `prefixes`."""
+        return [key for key, value in self if key.startswith(prefixes) and value is not None]
+
+    @model_validator(mode="after")
+    def _names_its_columns(self) -> Self:
+        times, values = self.given("time_s", "time_ms"), self.given("rate", "snr")
+        if self.format == "mahimahi":
+            if times or values:
+                raise KeyedError((times + values)[0], "a mahimahi file has no columns to name")
+        elif len(times) != 1:
+            raise KeyedError("time_s", "give exactly one of time_s and time_ms")
+        elif len(values) != 1:
+            raise KeyedError("snr_db", "give exactly one of snr_db, rate_mbps, rate_kbps, rate_bps")
+        return self
+
+
+class FederatedScenario(Settings):
+    """Federated rounds over a wireless network."""
+
+    kind: Literal["federated"] = "federated"
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+    rounds: Length = 40
+    stop_at_s: Positive | None = None
+    timing_only: bool = False
+    network: Network = Field(default_factory=Network)
+    cost: Cost = Field(default_factory=Cost)
+    traces: Traces | None = None
+    scheduler: RoundSchedulerSettings = Field(default_factory=RoundSchedulerSettings)
+    agent: PPOSettings = Field(default_factory=PPOSettings)
+    selection: SelectionSettings = Field(default_factory=SelectionSettings)
+    strategy: StrategySettings = Field(default_factory=StrategySettings)
+    learning: Learning = Field(default_factory=Learning)
+    nodes: NodeSettings = Field(default_factory=NodeSettings)
+    variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    script: Annotated[list[ScriptedRound], Field(min_length=1)] | None = None
+
+    @property
+    def length(self) -> int:
+        """The most rounds that a run plays."""
+        return len(self.script) if self.script else self.rounds
+
+    @model_validator(mode="after")
+    def _hangs_together(self) -> Self:
+        devices = self.network.devices
+        if self.length * devices > MAX_DECISIONS:
+            raise KeyedError("rounds", f"times network.devices must be at most {MAX_DECISIONS:,}")
+        if (self.selection.count or 0) > devices:
+            raise KeyedError("selection.count", f"must be at most the {devices} devices")
+        if self.learning.drift and self.learning.drift_deg_per_s:
+            raise KeyedError("learning.drift", "replaces learning.drift_deg_per_s; set only one")
+        for index, entry in enumerate(self.script or ()):
+            entry.check_lists(devices, f"script[{index}].")
+        return self
+
+
+class IIoTScenario(Settings):
+    """Slots in an industrial IoT cell."""
+
+    kind: Literal["iiot"]
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+    slots: Length = 10_000
+    cell: Cell = Field(default_factory=Cell)
+    scheduler: SlotSchedulerSettings = Field(default_factory=SlotSchedulerSettings)
+    agent: SDDQNSettings = Field(default_factory=SDDQNSettings)
+    variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    script: Annotated[list[ScriptedSlot], Field(min_length=1)] | None = None
+
+    @property
+    def length(self) -> int:
+        """The slots that a run plays."""
+        return len(self.script) if self.script else self.slots
+
+    @model_validator(mode="after")
+    def _script_fits_the_cell(self) -> Self:
+        devices = self.cell.devices
+        for index, entry in enumerate(self.script or ()):
+            entry.check_lists(devices, f"script[{index}].", skip="chosen")
+            if len(set(entry.chosen)) < len(entry.chosen) or max(entry.chosen, default=0) >= devices:
+                problem = f"must list different devices, from 0 to {devices - 1}"
+                raise KeyedError(f"script[{index}].chosen", problem)
+            if len(entry.chosen) > self.cell.channels:
+                problem = f"has {len(entry.chosen)} devices for {self.cell.channels} channels"
+                raise KeyedError(f"script[{index}].chosen", problem)
+        return self
+
+
+Scenario = FederatedScenario | IIoTScenario
