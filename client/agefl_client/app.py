@@ -44,9 +44,13 @@ def _answer(
 ) -> Message:
     try:
         classes: Any = message.content["task"]["classes"]
-        return Message(handle(task_for(context, classes), message.content, context), reply_to=message)
+        return Message(
+            handle(task_for(context, classes), message.content, context), reply_to=message
+        )
     except Exception as error:  # Flower would send our traceback; the user needs only theirs.
-        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, describe(error)), reply_to=message)
+        return Message(
+            Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, describe(error)), reply_to=message
+        )
 
 
 def _introduce(task: Task, content: RecordDict, context: Context) -> RecordDict:
@@ -94,5 +98,6 @@ def _train(task: Task, content: RecordDict, context: Context) -> RecordDict:
 
 def _clipped(state: State, start: State, names: list[str], scale: float) -> State:
     return {
-        name: np.asarray(start[name] + (state[name] - start[name]) * min(scale, 1)) for name in names
+        name: np.asarray(start[name] + (state[name] - start[name]) * min(scale, 1))
+        for name in names
     }

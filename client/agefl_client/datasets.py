@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import tempfile
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 import torch
+from filelock import FileLock
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -93,7 +95,9 @@ def _from_torchvision(name: str, root: Path) -> list[NDArray[Any]]:
 
     kind = getattr(torchvision.datasets, _TORCHVISION[name])
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        # Runs that start together must not download into one folder at once.
+        lock = Path(tempfile.gettempdir(), f"agefl-data-{zlib.crc32(bytes(Path.home()))}.lock")
+        with FileLock(lock), contextlib.redirect_stdout(io.StringIO()):
             splits = [kind(root, train=train, download=True) for train in (True, False)]
     except (OSError, RuntimeError, ValueError):
         if name == "cifar10":
@@ -135,7 +139,12 @@ def _checked(arrays: list[NDArray[Any]], name: str, images: bool = True) -> Data
 
 
 def _split(
-    inputs: NDArray[Any], labels: NDArray[Any], part: str, name: str, scaling: str, images: bool = True
+    inputs: NDArray[Any],
+    labels: NDArray[Any],
+    part: str,
+    name: str,
+    scaling: str,
+    images: bool = True,
 ) -> Split:
     def refuse(problem: str) -> InputError:
         return InputError(f"learning.dataset: {name}: {problem}")
@@ -151,7 +160,9 @@ def _split(
         raise refuse(f"the labels in y_{part} must be whole numbers from 0 to {MAX_CLASSES - 1}")
     if inputs.dtype != np.uint8:
         with np.errstate(over="ignore"):
-            inputs = inputs.astype(np.int64 if inputs.dtype.kind in "ui" else np.float32, copy=False)
+            inputs = inputs.astype(
+                np.int64 if inputs.dtype.kind in "ui" else np.float32, copy=False
+            )
         if not np.isfinite(inputs).all():
             raise refuse(f"x_{part} holds NaN or infinite values")
     if images and inputs.ndim == 3:

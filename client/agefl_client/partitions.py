@@ -25,14 +25,18 @@ def partition(labels: Ints, devices: int, settings: Learning, seed: int) -> list
             raise InputError(
                 f"learning.shards_per_device: {count} shards exceed the {len(labels)} samples"
             )
-        owners = generator.permutation(count)[np.arange(len(labels)) * count // len(labels)] % devices
+        owners = (
+            generator.permutation(count)[np.arange(len(labels)) * count // len(labels)] % devices
+        )
     else:
         owners = _dirichlet_owners(labels, devices, settings.alpha, generator)
     sizes = np.bincount(owners, minlength=devices)
     return np.split(order[np.argsort(owners, kind="stable")], sizes.cumsum()[:-1])
 
 
-def _dirichlet_owners(labels: Ints, devices: int, alpha: float, generator: np.random.Generator) -> Ints:
+def _dirichlet_owners(
+    labels: Ints, devices: int, alpha: float, generator: np.random.Generator
+) -> Ints:
     """The owner of each sample, in the order of the labels. Each class is split by Dir(α)."""
     counts = [
         generator.multinomial(size, generator.dirichlet(np.full(devices, alpha)))

@@ -95,7 +95,12 @@ class Task:
         return measure(self.runner.model, self.sample)
 
     def train(
-        self, job: Assignment, places: Ints, stamps_s: Floats, state: State, config: Mapping[str, Any]
+        self,
+        job: Assignment,
+        places: Ints,
+        stamps_s: Floats,
+        state: State,
+        config: Mapping[str, Any],
     ) -> tuple[State, Metrics]:
         """Train from `state` on a buffer. `config` is what the strategy sent."""
         settings, seed = self.settings, derive(self.seed, "job", job.device, job.round)
@@ -103,8 +108,12 @@ class Task:
         inputs, labels = self._collect(self.own or self.data.train, samples, stamps_s, seed)
         inputs, labels = inputs.to(self.runner.device), labels.to(self.runner.device)
         config = {
-            **{key: getattr(settings, key) for key in ("epochs", "batch_size", "momentum", "weight_decay")},
-            "learning_rate": settings.learning_rate * settings.learning_rate_decay ** (job.round - 1),
+            **{
+                key: getattr(settings, key)
+                for key in ("epochs", "batch_size", "momentum", "weight_decay")
+            },
+            "learning_rate": settings.learning_rate
+            * settings.learning_rate_decay ** (job.round - 1),
             **config,
             "device": job.device,
             "round": job.round,
@@ -148,7 +157,11 @@ class Task:
         inputs, labels = split.batch(samples)
         if self.drift is None:
             return inputs, labels
-        culprit = f"learning.drift {self.settings.drift}" if self.parts.drift else "learning.drift_deg_per_s"
+        culprit = (
+            f"learning.drift {self.settings.drift}"
+            if self.parts.drift
+            else "learning.drift_deg_per_s"
+        )
         with seeded(seed) if self.parts.drift else nullcontext(), blame(culprit, InputError):
             drifted = self.drift(inputs.clone(), torch.from_numpy(times_s))
             return drifted.to(inputs.dtype).reshape(inputs.shape), labels

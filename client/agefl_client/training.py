@@ -29,13 +29,19 @@ def sgd(
     anchors = [parameter.detach().clone() for parameter in trained] if mu else []
     momenta: list[Any] = [torch.zeros_like(parameter) for parameter in trained]
     # A last batch of one sample, which BatchNorm cannot take, joins the batch before it.
-    cuts = list(range(config["batch_size"], len(labels) - (config["batch_size"] > 1), config["batch_size"]))
+    cuts = list(
+        range(config["batch_size"], len(labels) - (config["batch_size"] > 1), config["batch_size"])
+    )
     losses = []
     for epoch in range(config["epochs"]):
         if epoch > 0:  # A buffer is in random order to begin with.
-            order = torch.from_numpy(stream(config["seed"], "epoch", epoch).permutation(len(labels)))
+            order = torch.from_numpy(
+                stream(config["seed"], "epoch", epoch).permutation(len(labels))
+            )
             inputs, labels = inputs[order], labels[order]
-        for batch, targets in zip(inputs.tensor_split(cuts), labels.tensor_split(cuts), strict=True):
+        for batch, targets in zip(
+            inputs.tensor_split(cuts), labels.tensor_split(cuts), strict=True
+        ):
             loss = functional.cross_entropy(forward(batch), targets)
             for parameter in trained:
                 parameter.grad = None

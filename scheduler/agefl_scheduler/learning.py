@@ -33,7 +33,9 @@ def frozen(weights: Mapping[str, torch.Tensor]) -> dict[str, Floats]:
     """A numpy copy of weights that are being trained."""
     copies = {name: values.detach().numpy().copy() for name, values in weights.items()}
     if not all(np.isfinite(values).all() for values in copies.values()):
-        raise RunError("training diverged: the weights are no longer finite; lower the learning rate")
+        raise RunError(
+            "training diverged: the weights are no longer finite; lower the learning rate"
+        )
     return copies
 
 

@@ -77,7 +77,9 @@ def load_policy(path: str | None, agent: str) -> Policy:
             f"scheduler.policy: {file} is damaged, or was not written by `agefl train`"
         ) from None
     if (policy.agent == "ppo") != (agent == "ppo"):
-        raise InputError(f"scheduler.policy: {file} is a {policy.agent} policy, not one for {agent}")
+        raise InputError(
+            f"scheduler.policy: {file} is a {policy.agent} policy, not one for {agent}"
+        )
     if not all(w.dtype == np.float32 and np.isfinite(w).all() for w in weights.values()):
         raise policy.damaged()
     return policy

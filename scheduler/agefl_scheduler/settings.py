@@ -39,25 +39,33 @@ class SlotSchedulerSettings(Settings):
 
 
 class AgentSettings(Settings):
-    """What every learner is told. The defaults are the `tuned` preset."""
+    """What every learner is told. The defaults are the `tuned` preset.
+
+    `general` trains on random networks or cells in place of the scenario's own, as was done for
+    the policies that ship.
+    """
 
     PAPER: ClassVar[dict[str, Any]]
+    GENERAL: ClassVar[dict[str, Any]]
 
-    preset: Literal["tuned", "paper"] = "tuned"
-    general: bool = False
+    preset: Literal["tuned", "paper", "general"] = "tuned"
 
     @model_validator(mode="before")
     @classmethod
     def _start_from_the_preset(cls, values: Any) -> Any:
-        from_paper = isinstance(values, dict) and values.get("preset") == "paper"
-        return cls.PAPER | values if from_paper else values
+        match values:
+            case {"preset": "paper"}:
+                return cls.PAPER | values
+            case {"preset": "general"}:
+                return cls.GENERAL | values
+        return values
 
 
 class PPOSettings(AgentSettings):
     """PPO's hyperparameters."""
 
     # The paper gives no layer width and no number of epochs, so those stay as they are.
-    PAPER = {  # noqa: RUF012
+    PAPER: ClassVar[dict[str, Any]] = {
         "steps": 3000 * 64,
         "envs": 1,
         "copies": 1,
@@ -68,6 +76,14 @@ class PPOSettings(AgentSettings):
         "gamma": 0.99,
         "gae_lambda": 1.0,
         "minibatch_size": 64,
+    }
+    GENERAL: ClassVar[dict[str, Any]] = {
+        "steps": 30_000_000,
+        "envs": 192,
+        "copies": 4,
+        "gamma": 0.96,
+        "gae_lambda": 0.85,
+        "minibatch_size": 1024,
     }
 
     steps: Steps = 1_000_000
@@ -95,7 +111,7 @@ class PPOSettings(AgentSettings):
 class SDDQNSettings(AgentSettings):
     """SDDQN's hyperparameters. Its three parts are on for `sddqn` and off for `dqn`, unless set."""
 
-    PAPER = {  # noqa: RUF012
+    PAPER: ClassVar[dict[str, Any]] = {
         "steps": 150 * 50,
         "envs": 1,
         "reward": "paper",
@@ -106,6 +122,14 @@ class SDDQNSettings(AgentSettings):
         "gamma": 0.99,
         "batch_size": 128,
         "replay_slots": 1000,
+    }
+    GENERAL: ClassVar[dict[str, Any]] = {
+        "steps": 200_000,
+        "envs": 2,
+        "hidden_units": 96,
+        "learning_rate": 1e-3,
+        "gamma": 0.85,
+        "replay_slots": 50_000,
     }
 
     steps: Steps = 6000

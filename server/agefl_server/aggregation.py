@@ -39,7 +39,9 @@ def reply_from(
     received = record_of(update.content, ArrayRecord)
     if rebase_on is not None:
         state, start = state_of(received), state_of(update.started_on)
-        received = as_record({name: rebase_on[name] + (state[name] - start[name]) for name in names})
+        received = as_record(
+            {name: rebase_on[name] + (state[name] - start[name]) for name in names}
+        )
     arrays = ArrayRecord()
     for name in names:
         array = received[name]
@@ -63,6 +65,8 @@ def cast_like(state: State, model: State) -> State:
     """`state` in the order and the types of `model`: strategies return float64 as they please."""
     with np.errstate(over="ignore"):
         return {
-            name: (np.rint(state[name]) if old.dtype.kind in "biu" else state[name]).astype(old.dtype)
+            name: (np.rint(state[name]) if old.dtype.kind in "biu" else state[name]).astype(
+                old.dtype
+            )
             for name, old in model.items()
         }

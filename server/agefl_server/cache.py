@@ -141,7 +141,9 @@ class AgeAwareCache(Strategy):
             message.content = RecordDict({**content, key: whole[id(sent)]})
         return messages
 
-    def _settle(self, server_round: int, exchange: Exchange) -> tuple[list[Update], list[Settlement]]:
+    def _settle(
+        self, server_round: int, exchange: Exchange
+    ) -> tuple[list[Update], list[Settlement]]:
         """The updates to use, in device order, and the fate of everything that arrived."""
         newest = {update.device: update for update in exchange.updates}
         used = []
@@ -181,7 +183,9 @@ class AgeAwareCache(Strategy):
         state = state_of(merged)
         if {n: a.shape for n, a in state.items()} != {name: model[name].shape for name in trained}:
             raise RunError("aggregate_train must return arrays with the model's names and shapes")
-        state = aggregation.cast_like(state | aggregation.averaged(updates, weights, buffers), model)
+        state = aggregation.cast_like(
+            state | aggregation.averaged(updates, weights, buffers), model
+        )
         if not all(np.isfinite(values).all() for values in state.values()):
             raise RunError("training diverged: the aggregated model holds NaN or infinite values")
         return aggregation.as_record(state), merged_metrics

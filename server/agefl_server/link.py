@@ -75,7 +75,9 @@ def fault_in(reply: Message, started_on: ArrayRecord, weight_key: str) -> str | 
     except (TypeError, ValueError):
         return "the reply's arrays cannot be read"
     if state.keys() != started_on.keys():
-        return f"the reply and the model differ in arrays {sorted(state.keys() ^ started_on.keys())}"
+        return (
+            f"the reply and the model differ in arrays {sorted(state.keys() ^ started_on.keys())}"
+        )
     for name, values in state.items():
         if values.shape != tuple(started_on[name].shape):
             return f"{name} has shape {values.shape}, not {tuple(started_on[name].shape)}"

@@ -54,7 +54,9 @@ class RealTimeLink:
             node = message.metadata.dst_node_id
             device = self._devices.setdefault(node, len(self._devices))
             started_on = record_of(message.content, ArrayRecord)
-            self.jobs[message.metadata.message_id] = Job(device, node, server_round, sent_s, started_on)
+            self.jobs[message.metadata.message_id] = Job(
+                device, node, server_round, sent_s, started_on
+            )
         return [message.metadata.message_id for message in free]
 
     def _settle(self, reply: Message) -> Update | Failure:

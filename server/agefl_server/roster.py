@@ -17,7 +17,9 @@ from agefl_sim.wire import EXAMPLES, PARTITION_ID
 class Roster:
     """Node ids say nothing of partitions, so each new node is asked once for its own."""
 
-    def __init__(self, grid: Grid, devices: int, task: ConfigRecord, settings: NodeSettings) -> None:
+    def __init__(
+        self, grid: Grid, devices: int, task: ConfigRecord, settings: NodeSettings
+    ) -> None:
         self.grid, self.task, self.settings = grid, task, settings
         self.samples = np.zeros(devices)
         self.node_of: dict[int, int] = {}
@@ -66,5 +68,7 @@ class Roster:
         self.samples[device] = introduction[EXAMPLES]
 
     def _query(self, nodes: list[int]) -> list[Message | None]:
-        queries = [Message(RecordDict({"task": self.task}), node, MessageType.QUERY) for node in nodes]
+        queries = [
+            Message(RecordDict({"task": self.task}), node, MessageType.QUERY) for node in nodes
+        ]
         return ask(self.grid, queries, self.settings.reply_timeout_s)

@@ -59,7 +59,9 @@ class WirelessLink:
     def exchange(self, server_round: int, messages: list[Message]) -> Exchange:
         simulator = self.timeline.simulator
         instructions = {message.metadata.dst_node_id: message for message in messages}
-        selector = _Addressees(list(instructions)) if self.strategy_selects else self.timeline.selector
+        selector = (
+            _Addressees(list(instructions)) if self.strategy_selects else self.timeline.selector
+        )
         seen = observe_and_select(simulator, selector, self.air.signals)
         if left_out := set(np.flatnonzero(seen.selected).tolist()) - instructions.keys():
             raise RunError(
@@ -77,7 +79,9 @@ class WirelessLink:
         close_s = (self.outcome.figures.open_s + self.outcome.figures.latency_s).item()
         return Exchange(close_s, self._land(close_s), failures)
 
-    def _assignment(self, device: int, seen: Observation, taken: np.ndarray, collected: np.ndarray) -> Assignment:
+    def _assignment(
+        self, device: int, seen: Observation, taken: np.ndarray, collected: np.ndarray
+    ) -> Assignment:
         fleet, simulator, at = seen.fleet, self.timeline.simulator, (0, device)
         return Assignment(
             device=device,
@@ -108,7 +112,9 @@ class WirelessLink:
                 content = RecordDict({**instruction.content, **extras})
                 node, kind = roster.node_of[job.device], instruction.metadata.message_type
                 messages[job.device] = Message(content, node, kind)
-        replies = dict(zip(messages, ask(roster.grid, list(messages.values()), timeout_s), strict=True))
+        replies = dict(
+            zip(messages, ask(roster.grid, list(messages.values()), timeout_s), strict=True)
+        )
 
         failures = []
         for device, round, *_ in jobs:
@@ -132,7 +138,9 @@ class WirelessLink:
         arrived, air.landed = air.landed, []
         for device, update in list(air.in_flight.items()):
             # A job's data time is never later than the close of the round that started it.
-            update = air.in_flight[device] = update._replace(data_time_s=min(update.data_time_s, close_s))
+            update = air.in_flight[device] = update._replace(
+                data_time_s=min(update.data_time_s, close_s)
+            )
             if not self.timeline.simulator.jobs.exists[0, device]:
                 del air.in_flight[device]
             if not np.isnan(events.finish_s[0, device]):

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import agefl_sim  # noqa: F401  (registers the Gymnasium environments)
 
 if TYPE_CHECKING:
+    from agefl.engines.remote.apps import flower_apps as flower_apps
+    from agefl.results.outputs import Results as Results
     from agefl.studies.comparison import compare as compare
     from agefl.studies.project import init as init
     from agefl.studies.redrawing import report as report
@@ -32,6 +34,8 @@ _HOMES = {
     "reproduce": "agefl.studies.reproduction",
     "report": "agefl.studies.redrawing",
     "init": "agefl.studies.project",
+    "Results": "agefl.results.outputs",
+    "flower_apps": "agefl.engines.remote.apps",
     "AgeAwareCache": "agefl_server.cache",
     "Decision": "agefl_sim.rounds.decisions",
     "Observation": "agefl_sim.rounds.observation",

@@ -12,6 +12,7 @@ from agefl_scheduler.networks import Weights, device_network, initial_weights
 from agefl_scheduler.policy import Policy, Progress
 from agefl_scheduler.rounds.schedulers import mean_action
 from agefl_scheduler.settings import PPOSettings
+from agefl_scheduler.trials import ROUND_FIGURES
 from agefl_sim.arrays import Floats
 from agefl_sim.rounds.actions import ACTIONS
 from agefl_sim.rounds.env import EPISODE_ROUNDS, RoundsVectorEnv
@@ -20,7 +21,6 @@ from agefl_sim.rounds.settings import FixedValues
 from agefl_sim.seeds import derive, stream
 
 INITIAL_STD = 0.25
-CURVE_FIGURES = ("cost", "latency_s", "age_s", "energy_j")
 
 EnvMaker = Callable[[int, int], RoundsVectorEnv]
 """Builds a vector env from its number of networks and of copies."""
@@ -137,12 +137,12 @@ class PPO:
 
 
 def evaluate(weights: Weights, env: RoundsVectorEnv, seed: int) -> Floats:
-    """The means of `CURVE_FIGURES` over one episode with no exploration: (figures, networks)."""
+    """The means of `ROUND_FIGURES` over one episode with no exploration: (figures, networks)."""
     observation, _ = env.reset(seed=seed)
     rounds = []
     for _ in range(env.episode_steps):
         observation, _, _, figures = env.play(mean_action(weights, observation))
-        rounds.append([figures[name] for name in CURVE_FIGURES])
+        rounds.append([figures[name] for name in ROUND_FIGURES])
     return np.mean(rounds, axis=0)
 
 
@@ -167,8 +167,10 @@ def train_ppo(makers: Sequence[EnvMaker], settings: PPOSettings, seed: int) -> I
             agent.update([agent.play(env) for env in envs], rate_share)
         if on_the_curve(done, iterations):
             weights = frozen(agent.actor)
-            means = np.hstack([evaluate(weights, env, derive(seed, "validation")) for env in test_envs])
-            figures = dict(zip(CURVE_FIGURES, means.mean(axis=1).tolist(), strict=True))
+            means = np.hstack(
+                [evaluate(weights, env, derive(seed, "validation")) for env in test_envs]
+            )
+            figures = dict(zip(ROUND_FIGURES, means.mean(axis=1).tolist(), strict=True))
             figures["reward"] = -figures["cost"]
             policy = Policy("ppo", weights, {"fixed": fixed})
             score = -float(np.log(means[0] + 1e-30).mean())  # so that each network counts alike

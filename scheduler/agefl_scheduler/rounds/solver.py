@@ -102,7 +102,9 @@ class _Problem:
         on_time, late = self._on_time_options(closes_s), self._late_options(closes_s)
         options = _Options(
             *(
-                np.concatenate([np.broadcast_to(a, on_time.cost.shape), np.broadcast_to(b, late.cost.shape)])
+                np.concatenate(
+                    [np.broadcast_to(a, on_time.cost.shape), np.broadcast_to(b, late.cost.shape)]
+                )
                 for a, b in zip(on_time, late, strict=True)
             )
         )
@@ -166,7 +168,9 @@ class _Problem:
         span_s = closes_s + seen.expected_gap_s + 1e-3 * fleet.deadline_s
         compute_s = jobs.compute_s / speed
         # An upload that is still going at the next open gets a new channel and a new share.
-        upload_s = np.minimum(jobs.upload_s / (share + 1e-100), np.maximum(span_s - compute_s, 0) + closes_s / 2)
+        upload_s = np.minimum(
+            jobs.upload_s / (share + 1e-100), np.maximum(span_s - compute_s, 0) + closes_s / 2
+        )
 
         miss_s = miss_age_s(seen.aoi_s + closes_s, fleet)
         spare = seen.cached & within(seen.cached_age_s + closes_s, fleet.max_age_s)
@@ -176,11 +180,15 @@ class _Problem:
         # A job that carries on is charged in full now, and for each further round that it misses.
         overrun_s = np.maximum(compute_s + upload_s - closes_s, 0)
         age_s = age_s + fleet.model_cache * miss_s * overrun_s / (span_s + fleet.deadline_s)
-        cycles = np.where(fleet.model_cache, seen.cycles, np.minimum(seen.cycles, cpu_hz * closes_s))
+        cycles = np.where(
+            fleet.model_cache, seen.cycles, np.minimum(seen.cycles, cpu_hz * closes_s)
+        )
         upload_s = np.where(fleet.model_cache, upload_s, np.maximum(closes_s - compute_s, 0))
         energy_j = fleet.cycle_energy_j(cpu_hz) * cycles + fleet.power_w * upload_s
         cost = self.energy_weight * energy_j + fleet.age_weight * age_s
-        holds_up_the_round = self.starting & (fleet.close_after == 0) & (closes_s < fleet.deadline_s)
+        holds_up_the_round = (
+            self.starting & (fleet.close_after == 0) & (closes_s < fleet.deadline_s)
+        )
         is_late = np.zeros((), dtype=bool)
         return _Options(np.where(holds_up_the_round, _NEVER, cost), share, cpu_hz, is_late)
 
@@ -199,8 +207,12 @@ class _Problem:
 
         # A full buffer saves the next job energy (which goes as cycles³, hence the 3), and ends
         # the next round sooner if this device is then the slowest.
-        usual_s = (self.collect_cycles / 2 + fleet.buffer_samples * fleet.train_cycles) / jobs.top_hz
-        usual_s += upload_time_s(fleet.model_bits, fleet.bandwidth_hz, fleet.mean_snr).clip(max=1e12)
+        usual_s = (
+            self.collect_cycles / 2 + fleet.buffer_samples * fleet.train_cycles
+        ) / jobs.top_hz
+        usual_s += upload_time_s(fleet.model_bits, fleet.bandwidth_hz, fleet.mean_snr).clip(
+            max=1e12
+        )
         slowness = (usual_s / highest(usual_s)) ** 2
         slowest = slowness / total(slowness) * self.seen.snr.shape[-1]
         saved_s = slowest * self.collect_cycles / jobs.top_hz

@@ -59,7 +59,9 @@ class VariedNetworks(RoundsVectorEnv):
     def begin(self, seed: int) -> None:
         dice, devices = Dice(self.np_random), self.fleet.shape[-1]
         groups = range(self.num_envs // self.copies)
-        counts = [dice.usually(devices, dice.between(devices / 20, devices * 0.7), 0.65) for _ in groups]
+        counts = [
+            dice.usually(devices, dice.between(devices / 20, devices * 0.7), 0.65) for _ in groups
+        ]
         networks = [random_network(dice, devices, math.ceil(count)) for count in counts]
         self.fleet = Fleet.of(networks, self.copies)
         self.counts = np.ceil(counts).repeat(self.copies)[:, None]

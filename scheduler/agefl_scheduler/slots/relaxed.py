@@ -14,7 +14,13 @@ from scipy import optimize, stats
 from agefl_scheduler.slots.baselines import best_senders
 from agefl_sim.arrays import Bools, Floats, Ints
 from agefl_sim.errors import InputError
-from agefl_sim.slots.queues import age_penalty, chance_of_capacity, device_utility, serve, wait_or_send
+from agefl_sim.slots.queues import (
+    age_penalty,
+    chance_of_capacity,
+    device_utility,
+    serve,
+    wait_or_send,
+)
 from agefl_sim.slots.settings import PENALTY_CAP, Cell
 from agefl_sim.slots.simulator import SlotObservation
 
@@ -121,10 +127,15 @@ class Relaxation:
         return best_senders(seen, device_utility(seen.cell, served, aoi) + future)
 
 
-def relax(cell: Cell) -> Relaxation:
-    """Solve a cell's relaxed problem, or refuse a cell that is too large."""
+def require_small(cell: Cell) -> None:
+    """Refuse a cell that is too large."""
     if reason := why_too_large(cell):
         raise InputError(f"scheduler.name: index cannot serve this cell: {reason}")
+
+
+def relax(cell: Cell) -> Relaxation:
+    """Solve a cell's relaxed problem."""
+    require_small(cell)
     return _relax(cell.model_dump_json())
 
 

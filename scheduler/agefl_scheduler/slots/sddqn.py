@@ -15,13 +15,13 @@ from agefl_scheduler.settings import SDDQNSettings
 from agefl_scheduler.slots.baselines import best_senders
 from agefl_scheduler.slots.qnetwork import FEATURES, VALUE_UNIT, Describer, QScheduler, q_values
 from agefl_scheduler.slots.replay import Replay, Transitions
+from agefl_scheduler.trials import slot_means
 from agefl_sim.arrays import Bools, Floats, top
 from agefl_sim.seeds import derive, stream
 from agefl_sim.slots.env import EPISODE_SLOTS
 from agefl_sim.slots.settings import Cell
 from agefl_sim.slots.simulator import RandomDraws, SlotObservation, SlotSimulator
 
-CURVE_FIGURES = ("utility", "reward", "aoi", "violations")
 EXPLORING_SHARE = 0.2
 """ε falls from 1 to its floor over this share of the steps."""
 _DEVICES_PER_ENV = 20
@@ -139,17 +139,6 @@ def _episode(agent: SDDQN, cell: Cell, replay: Replay, prices: list[float]) -> I
         before = (row, row[..., 0] if agent.own_utility else shared)
 
 
-def evaluate(policy: Policy, cell: Cell, seed: int, slots: int, cells: int) -> list[float]:
-    """The means of `CURVE_FIGURES`, with no exploration."""
-    simulator = SlotSimulator(cell, RandomDraws(cell, seed, cells), cells)
-    scheduler, rows = QScheduler(policy, cell), []
-    for _ in range(slots):
-        seen = simulator.observe()
-        figures = simulator.step(seen, scheduler.choose(seen))
-        rows.append([getattr(figures, name).mean() for name in CURVE_FIGURES])
-    return np.mean(rows[slots // 5 :], axis=0).tolist()  # once the queues have filled
-
-
 def train_sddqn(
     next_cell: Callable[[], Cell],
     test_cells: Sequence[Cell],
@@ -164,13 +153,12 @@ def train_sddqn(
 
     def progress() -> Progress:
         policy = Policy(agent_name, frozen(agent.evaluation), {"reward": settings.reward})
-        means = [
-            evaluate(policy, cell, derive(seed, "validation"), 2 * EPISODE_SLOTS, settings.envs)
-            for cell in test_cells
-        ]
-        figures = dict(zip(CURVE_FIGURES, np.mean(means, axis=0).tolist(), strict=True))
+        trial = (derive(seed, "validation"), 2 * EPISODE_SLOTS, settings.envs)
+        means = [slot_means(QScheduler(policy, cell), cell, *trial) for cell in test_cells]
+        figures = {name: float(np.mean([each[name] for each in means])) for name in means[0]}
         figures["price"] = float(np.mean(prices[-EPISODE_SLOTS:])) if prices else np.nan
-        score = figures["utility" if agent.own_utility else "reward"]
+        goals = [each["utility" if agent.own_utility else "reward"] for each in means]
+        score = float(np.arcsinh(goals).mean())  # so that one overloaded cell does not decide
         return Progress(agent.step, score, figures, policy)
 
     yield progress()

@@ -7,12 +7,18 @@ from agefl_sim.slots.settings import Cell
 
 
 def random_cell(dice: Dice) -> Cell:
-    """A cell whose channels are contested: it is offered 0.6 to 3 packets for each channel."""
+    """A cell whose channels are contested: most are offered about 2 packets for each."""
     devices = round(dice.between(8, 100))
-    channels = max(round(devices * dice.between(0.1, 0.75)), 1)
+    channels = max(
+        round(devices * dice.usually(dice.between(0.12, 0.75), dice.between(0.03, 0.2), odds=0.8)),
+        1,
+    )
     spread = dice.usually(1.0, dice.between(1.2, 5))
     rates = np.array(dice.between(1 / spread, spread, devices))
-    rates *= dice.usually(dice.between(1.4, 2.4), dice.between(0.6, 3.5)) * channels / rates.sum()
+    rates = dice.usually(
+        rates, np.where(rates > dice.generator.choice(rates), spread**2, 1.0), odds=0.8
+    )
+    rates *= dice.usually(dice.between(1.4, 2.4), dice.between(0.6, 5)) * channels / rates.sum()
     return Cell(
         devices=devices,
         channels=channels,

@@ -12,7 +12,14 @@ from agefl_sim.rounds.simulator import miss_age_s
 
 PLAIN = (
     *("active", "selected", "busy", "cached", "fits_deadline", "missing", "job_fits_threshold"),
-    *("data_cache", "model_cache", "close_after", "selected_share", "latency_cost", "collect_share"),
+    *(
+        "data_cache",
+        "model_cache",
+        "close_after",
+        "selected_share",
+        "latency_cost",
+        "collect_share",
+    ),
 )
 LOGARITHMIC = (
     *("collected", "snr", "last_gap", "compute", "upload", "needed_share", "usual_compute"),

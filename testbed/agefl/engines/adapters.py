@@ -64,7 +64,11 @@ def _mask(picked: Any, devices: int) -> Bools:
     if picked.dtype == bool and picked.shape == (devices,):
         return picked.copy()
     mask = np.isin(np.arange(devices), picked)
-    if picked.ndim != 1 or (picked.size and picked.dtype.kind not in "iu") or mask.sum() != picked.size:
+    if (
+        picked.ndim != 1
+        or (picked.size and picked.dtype.kind not in "iu")
+        or mask.sum() != picked.size
+    ):
         raise ConstraintError(
             f"it must return {devices} booleans, or different device numbers from 0 to "
             f"{devices - 1}, not {picked.tolist()!r:.80}"

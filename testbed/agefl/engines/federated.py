@@ -40,7 +40,9 @@ def play_federated(
         if scenario.timing_only:
             timeline, learner = plan.build(workload_of(experiment, scenario)), None
         else:
-            timeline, learner = _with_learning(experiment, scenario, plan, workers, grid, stack.enter_context)
+            timeline, learner = _with_learning(
+                experiment, scenario, plan, workers, grid, stack.enter_context
+            )
         _Run(scenario, folder, timeline, learner).play(report)
 
 
@@ -72,27 +74,44 @@ def _with_learning(
         grid = LocalGrid(client_app(lambda context, classes: task), len(task.partitions), pool)
     roster = Roster(grid, devices, ConfigRecord({"classes": task.classes}), scenario.nodes)
     roster.wait_for_all()
-    link = WirelessLink(timeline, roster, scenario.selection.name == "strategy" and not scenario.script)
+    link = WirelessLink(
+        timeline, roster, scenario.selection.name == "strategy" and not scenario.script
+    )
     return timeline, Learner(task, build_cache(scenario, strategy, task.runner.buffers), link, pool)
 
 
 class _Run:
     def __init__(
-        self, scenario: FederatedScenario, folder: Path, timeline: Timeline, learner: "Learner | None"
+        self,
+        scenario: FederatedScenario,
+        folder: Path,
+        timeline: Timeline,
+        learner: "Learner | None",
     ) -> None:
-        self.scenario, self.folder, self.timeline, self.learner = scenario, folder, timeline, learner
+        self.scenario, self.folder, self.timeline, self.learner = (
+            scenario,
+            folder,
+            timeline,
+            learner,
+        )
         self.simulator = timeline.simulator
         self.ledger = RoundLedger(folder, self.simulator.fleet)
         self.note = ""
         state: dict[str, Any] = {"timeline": timeline, "ledger": self.ledger}
         if learner:
-            state |= {"strategy": learner.cache.inner, "link": learner.link.air, "model": learner.standing}
+            state |= {
+                "strategy": learner.cache.inner,
+                "link": learner.link.air,
+                "model": learner.standing,
+            }
         self.checkpoints = Checkpoints(folder, state, self.ledger.flush)
 
     @property
     def is_over(self) -> bool:
         stop_at_s, simulator = self.scenario.stop_at_s, self.simulator
-        out_of_time = stop_at_s and simulator.round > 1 and within(stop_at_s, simulator.open_s.item())
+        out_of_time = (
+            stop_at_s and simulator.round > 1 and within(stop_at_s, simulator.open_s.item())
+        )
         return bool(out_of_time) or simulator.round > self.scenario.length
 
     def play(self, report: Report) -> None:
@@ -116,7 +135,9 @@ class _Run:
         played = learner.play(number)
         for failed in played.settlements:
             if failed.reason:
-                self.ledger.jobs.note_failure(number, failed.device, failed.reason.partition("\n")[0])
+                self.ledger.jobs.note_failure(
+                    number, failed.device, failed.reason.partition("\n")[0]
+                )
         hopeless, accuracy, loss = learner.hopeless(), math.nan, math.nan
         if hopeless or self.is_over or number % self.scenario.learning.evaluate_every == 0:
             accuracy, loss, _ = learner.evaluate(played.close_s)
@@ -126,10 +147,18 @@ class _Run:
 
     def _finish(self, error: str | None) -> None:
         scenario, learner = self.scenario, self.learner
-        summary: Summary = {"kind": scenario.kind, "seed": scenario.seed, "timing_only": scenario.timing_only}
+        summary: Summary = {
+            "kind": scenario.kind,
+            "seed": scenario.seed,
+            "timing_only": scenario.timing_only,
+        }
         summary["scheduler"] = "script" if scenario.script else scenario.scheduler.name
         summary |= self.ledger.finish()
-        summary |= learner.finish(self.folder) if learner else dict.fromkeys(("accuracy", "loss", "model_sha256"))
+        summary |= (
+            learner.finish(self.folder)
+            if learner
+            else dict.fromkeys(("accuracy", "loss", "model_sha256"))
+        )
         summary["error"] = (
             error
             or why_nothing_was_used(summary, self.simulator.fleet)

@@ -60,7 +60,9 @@ class Standing:
 class Learner:
     """Plays the cache's rounds over the wireless link, and tests the model centrally."""
 
-    def __init__(self, task: Task, cache: AgeAwareCache, link: WirelessLink, pool: Executor) -> None:
+    def __init__(
+        self, task: Task, cache: AgeAwareCache, link: WirelessLink, pool: Executor
+    ) -> None:
         self.task, self.cache, self.link, self.pool = task, cache, link, pool
         arrays, score = as_record(task.initial_state), task.evaluate(task.initial_state, 0.0, pool)
         self.standing = Standing(arrays, arrays, score, score)

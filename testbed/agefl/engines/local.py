@@ -25,7 +25,11 @@ class LocalGrid(Grid):
     """Hands each message to the ClientApp on a pool, with no copy and no serialisation."""
 
     def __init__(self, app: ClientApp, nodes: int, pool: Executor) -> None:
-        TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = _RUN_ID, 1, _SERVER_NODE_ID
+        TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = (
+            _RUN_ID,
+            1,
+            _SERVER_NODE_ID,
+        )
         self.app, self.nodes, self.pool = app, nodes, pool
         self._run = Run.create_empty(_RUN_ID)
         self._ids = count()
@@ -39,7 +43,12 @@ class LocalGrid(Grid):
         return self._run
 
     def create_message(
-        self, content: RecordDict, message_type: str, dst_node_id: int, group_id: str, ttl: float | None = None
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
     ) -> Message:
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
@@ -52,7 +61,9 @@ class LocalGrid(Grid):
             ids.append(str(next(self._ids)))
             message.metadata.__dict__["_message_id"] = ids[-1]
             node = message.metadata.dst_node_id
-            context = Context(_RUN_ID, node, {PARTITION_ID: node - _FIRST_NODE_ID}, RecordDict(), {})
+            context = Context(
+                _RUN_ID, node, {PARTITION_ID: node - _FIRST_NODE_ID}, RecordDict(), {}
+            )
             self._replies[ids[-1]] = self.pool.submit(self.app, message, context)
         return ids
 
@@ -60,5 +71,7 @@ class LocalGrid(Grid):
         """Waits for the replies: a thread, unlike a node, cannot go missing."""
         return [self._replies.pop(id_).result() for id_ in message_ids]
 
-    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> list[Message]:
         return self.pull_messages(self.push_messages(messages))

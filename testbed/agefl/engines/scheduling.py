@@ -22,7 +22,6 @@ from agefl_sim.rounds.timeline import Timeline
 from agefl_sim.seeds import stream
 from agefl_sim.slots.simulator import SlotScheduler
 
-AGENTS = ("ppo", "sddqn", "dqn")
 DEFAULT_COUNT = 10
 
 
@@ -74,7 +73,9 @@ def build_selector(
     elif settings.options:
         raise InputError(f"selection.options: {settings.name} takes none")
     if timing_only and (settings.name == "strategy" or getattr(chooser, "needs_training", False)):
-        raise InputError(f"selection.name: {settings.name} needs real training, not only its timing")
+        raise InputError(
+            f"selection.name: {settings.name} needs real training, not only its timing"
+        )
     return selector
 
 
@@ -95,7 +96,7 @@ def build_slot_scheduler(experiment: Experiment, scenario: IIoTScenario) -> Slot
         from agefl_scheduler.slots.relaxed import relax  # scipy is slow to load
 
         return relax(scenario.cell)
-    if settings.name in AGENTS:
+    if settings.name not in BASELINES:
         return QScheduler(load_policy(settings.policy, settings.name), scenario.cell)
     return BASELINES[settings.name]()
 

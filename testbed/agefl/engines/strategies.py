@@ -39,7 +39,9 @@ def build_strategy(experiment: Experiment, scenario: FederatedScenario) -> stock
     sampler = innermost(strategy)
     for key in ("min_train_nodes", "min_available_nodes"):
         if hasattr(sampler, key):
-            setattr(sampler, key, min(getattr(sampler, key), devices) if key in settings.options else 1)
+            setattr(
+                sampler, key, min(getattr(sampler, key), devices) if key in settings.options else 1
+            )
     fraction = getattr(sampler, "fraction_train", 1)
     if not isinstance(fraction, int | float) or not 0 < fraction <= 1:
         raise InputError("strategy.options.fraction_train: must be above 0 and at most 1")
@@ -47,7 +49,11 @@ def build_strategy(experiment: Experiment, scenario: FederatedScenario) -> stock
 
 
 def _build(
-    experiment: Experiment, scenario: FederatedScenario, key: str, name: str, options: dict[str, Any]
+    experiment: Experiment,
+    scenario: FederatedScenario,
+    key: str,
+    name: str,
+    options: dict[str, Any],
 ) -> stock.Strategy:
     if name.startswith("FedXgb"):
         raise InputError(f"{key}: {name} joins XGBoost trees, and cannot aggregate a torch model")
@@ -60,4 +66,6 @@ def _build(
         options = options | {"strategy": inner}
     elif name == "QFedAvg":
         options = {"client_learning_rate": scenario.learning.learning_rate} | options
-    return instance(STRATEGIES[name] if kind is None else kind, f"strategy {name}", "aggregate_train", options)
+    return instance(
+        STRATEGIES[name] if kind is None else kind, f"strategy {name}", "aggregate_train", options
+    )

@@ -46,12 +46,16 @@ def build_task(
         _check_size(Path(file))
     from agefl_client.task import Parts, Task
 
-    task = Task(scenario.learning, Parts(**parts), scenario.network.devices, scenario.seed, own_data)
+    task = Task(
+        scenario.learning, Parts(**parts), scenario.network.devices, scenario.seed, own_data
+    )
     task.prepare(classes or task.data.classes)
     return task
 
 
-def workload_of(experiment: Experiment, scenario: FederatedScenario, task: "Task | None" = None) -> Workload:
+def workload_of(
+    experiment: Experiment, scenario: FederatedScenario, task: "Task | None" = None
+) -> Workload:
     """What the scenario's model and epochs cost a device, where `[network]` does not say."""
     network, settings = scenario.network, scenario.learning
     find_parts(experiment, scenario)

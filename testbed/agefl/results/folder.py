@@ -54,7 +54,7 @@ def claim(out: Out, label: str, inputs: Mapping[str, bytes], again: bool = False
                 write(folder / name, inputs[name])
         yield folder
     except InputError:
-        if is_new and not any(folder.glob(f"*/*/{SUMMARY_FILE}")):  # Refused input leaves nothing.
+        if is_new and not any(folder.rglob(SUMMARY_FILE)):  # Refused input leaves nothing.
             _empty(folder)
         raise
     except OSError as error:
@@ -69,9 +69,9 @@ def claim(out: Out, label: str, inputs: Mapping[str, bytes], again: bool = False
 
 def write(path: Path, content: bytes) -> None:
     """Write a file so that it is either as it was or complete, whatever interrupts."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(content)
         partial.replace(path)
     except OSError as error:
@@ -79,6 +79,12 @@ def write(path: Path, content: bytes) -> None:
     finally:
         with suppress(OSError):
             partial.unlink(missing_ok=True)
+
+
+def write_all(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write files by their relative paths. A summary comes last, since it vouches for the rest."""
+    for name in sorted(files, key=lambda name: name == SUMMARY_FILE):
+        write(folder / name, files[name])
 
 
 def write_summary(folder: Path, command: str, figures: Summary) -> None:
@@ -91,10 +97,15 @@ def write_summary(folder: Path, command: str, figures: Summary) -> None:
     write(folder / SUMMARY_FILE, json.dumps(summary, indent=2).encode() + b"\n")
 
 
+def is_finished(folder: Path) -> bool:
+    """Whether a folder's command has reached its end."""
+    return (folder / SUMMARY_FILE).is_file()
+
+
 def read_summary(folder: Path) -> Summary:
     """A finished folder's `summary.json`."""
     path = folder / SUMMARY_FILE
-    if not path.is_file():
+    if not is_finished(folder):
         raise InputError(f"{folder}: holds no finished run, training or comparison")
     try:
         summary = json.loads(path.read_bytes())
@@ -131,20 +142,28 @@ def _require_same_inputs(folder: Path, inputs: Mapping[str, bytes], again: bool)
     if not (folder / SCENARIO_FILE).is_file():
         raise InputError(f"--out {folder}: is not empty; name a new or empty folder")
     if not again:
-        unfinished = "" if (folder / SUMMARY_FILE).exists() else ", or add --resume to `agefl run`"
+        unfinished = "" if is_finished(folder) else ", or add --resume to `agefl run`"
         raise InputError(f"--out {folder}: already holds a run; name another folder{unfinished}")
-    if (folder / SUMMARY_FILE).exists():
+    if is_finished(folder):
         read_summary(folder)
-    old, new = (
-        dict(flattened(parse_toml(text.decode(errors="replace"), folder / SCENARIO_FILE)))
+    scenarios = [
+        parse_toml(text.decode(errors="replace"), folder / SCENARIO_FILE)
         for text in ((folder / SCENARIO_FILE).read_bytes(), inputs[SCENARIO_FILE])
-    )
+    ]
+    # Only a comparison keeps its variants, and it may be repeated with others.
+    if len({scenario.pop("variants", None) is None for scenario in scenarios}) > 1:
+        raise InputError(f"--out {folder}: holds the results of another command")
+    old, new = (dict(flattened(scenario)) for scenario in scenarios)
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) != new.get(key):
             change = f"{'.'.join(key)} was {old.get(key)!r:.60} and is now {new.get(key)!r:.60}"
             raise InputError(f"--out {folder}: was started with other settings: {change}")
     for name, content in inputs.items():
-        if name != SCENARIO_FILE and (folder / name).exists() and (folder / name).read_bytes() != content:
+        if (
+            name != SCENARIO_FILE
+            and (folder / name).exists()
+            and (folder / name).read_bytes() != content
+        ):
             raise InputError(f"--out {folder}: was started with another {name}")
 
 

@@ -51,7 +51,10 @@ class JobLog:
         for name in ("collected_s", "computed_s", "finish_s"):
             at = np.nonzero(~np.isnan(getattr(events, name)))
             rows[name][row_of(events.job_round, at)] = getattr(events, name)[at]
-        for job_round, fate in ((events.job_round, events.job_fate), (events.cached_round, events.cached_fate)):
+        for job_round, fate in (
+            (events.job_round, events.job_fate),
+            (events.cached_round, events.cached_fate),
+        ):
             at = np.nonzero(fate)
             row, has_age = row_of(job_round, at), is_used(fate[at]) | (fate[at] == Fate.TOO_OLD)
             rows["fate"][row] = fate[at]
@@ -71,7 +74,10 @@ class JobLog:
         failed = done["fate"] == Fate.FAILED
         reasons[failed] = [self.reasons.pop(key) for key in self._keys(done)[failed].tolist()]
         return {
-            **{name: done[name] for name in ("device", "round", "start_s", "buffered", "data_time_s", "finish_s")},
+            **{
+                name: done[name]
+                for name in ("device", "round", "start_s", "buffered", "data_time_s", "finish_s")
+            },
             "fate": pd.Categorical.from_codes(done["fate"], pd.Index(FATE_NAMES)),
             "settled_round": pd.array(done["settled_round"], dtype="Int64"),
             "age_s": done["age_s"],

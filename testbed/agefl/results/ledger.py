@@ -44,7 +44,10 @@ class RoundLedger:
 
     def __init__(self, folder: Path, fleet: Fleet) -> None:
         self.folder, self.fleet = folder, fleet
-        self.tables = {name: GrowingTable(folder / f"{name}.csv") for name in ("rounds", "updates", "decisions")}
+        self.tables = {
+            name: GrowingTable(folder / f"{name}.csv")
+            for name in ("rounds", "updates", "decisions")
+        }
         self.jobs = JobLog(fleet.shape[-1], bool(fleet.model_cache.item()))
         self.totals = Totals()
         self.peak_aoi_s = np.zeros(fleet.shape[-1])
@@ -70,9 +73,15 @@ class RoundLedger:
         row = {"round": rounds, **figures._asdict(), "accuracy": accuracy, "loss": loss}
         row["gap_s"] = row.pop("gap_s")
         self.tables["rounds"].append(row)
-        chosen = {name: getattr(events, name).ravel() for name in ("selected", *Decision._fields, "snr")}
+        chosen = {
+            name: getattr(events, name).ravel() for name in ("selected", *Decision._fields, "snr")
+        }
         self.tables["decisions"].append(
-            {"round": rounds.repeat(devices), "device": np.tile(np.arange(devices), len(rounds)), **chosen}
+            {
+                "round": rounds.repeat(devices),
+                "device": np.tile(np.arange(devices), len(rounds)),
+                **chosen,
+            }
         )
         self.jobs.add(rounds, figures.open_s, events)
         self.tables["updates"].append(self.jobs.take(everything=False))
@@ -130,7 +139,9 @@ class SlotLedger:
         """Write the slots that are waiting."""
         if self.waiting:
             columns = dict(zip(SlotFigures._fields, _stacked(self.waiting), strict=True))
-            self.table.append({"slot": self.totals.rows + 1 + np.arange(len(self.waiting)), **columns})
+            self.table.append(
+                {"slot": self.totals.rows + 1 + np.arange(len(self.waiting)), **columns}
+            )
             self.totals.add(columns)
             self.waiting = []
 

@@ -8,6 +8,9 @@ import pandas as pd
 
 from agefl.results.folder import Summary, read_summary
 from agefl.results.tables import read_csv
+from agefl.scenario.bundle import SCENARIO_FILE
+from agefl.scenario.experiment import MAX_SCENARIO_MEGABYTES
+from agefl.scenario.values import Values, parse_toml, read_text
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,12 @@ class Results:
         """The content of `summary.json`."""
         return read_summary(self.folder)
 
+    @cached_property
+    def settings(self) -> Values:
+        """The content of `scenario.toml`."""
+        path = self.folder / SCENARIO_FILE
+        return parse_toml(read_text(path, 4 * MAX_SCENARIO_MEGABYTES), path)
+
     @property
     def tables(self) -> list[str]:
         """The names of the tables."""
@@ -35,5 +44,5 @@ class Results:
 
     def __getattr__(self, table: str) -> pd.DataFrame:
         if table.startswith("_") or table == "folder" or table not in self.tables:
-            raise AttributeError(f"there is no table {table!r}")
+            raise AttributeError(f"there is no {table}.csv")
         return vars(self).setdefault(table, read_csv(self.folder / f"{table}.csv"))

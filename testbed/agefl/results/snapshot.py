@@ -62,7 +62,9 @@ class Saver:
             items = [self.save(item, f"{where}[{index}]") for index, item in enumerate(value)]
             return ["items", kind.__module__, kind.__qualname__, items]
         if isinstance(value, MutableMapping):
-            pairs = [[self.save(k, where), self.save(v, f"{where}[{k!r}]")] for k, v in value.items()]
+            pairs = [
+                [self.save(k, where), self.save(v, f"{where}[{k!r}]")] for k, v in value.items()
+            ]
             return ["mapping", kind.__name__, pairs]
         if _is_constant(value):
             return ["constant"]
@@ -98,7 +100,9 @@ class Loader:
                 array = np.frombuffer(self.load(data, _ABSENT, where), dtype).copy()
                 return array[0] if shape is None else array.reshape(shape)
             case "tensor", [device, array]:
-                tensor = sys.modules["torch"].from_numpy(self.load(array, _ABSENT, where)).to(device)
+                tensor = (
+                    sys.modules["torch"].from_numpy(self.load(array, _ABSENT, where)).to(device)
+                )
                 if getattr(fresh, "requires_grad", False):  # An optimiser may hold this very one.
                     fresh.data = tensor
                     return fresh
@@ -111,7 +115,9 @@ class Loader:
             case "items", [module, name, items]:
                 olds = list(fresh) if isinstance(fresh, list | tuple) else []
                 olds += [_ABSENT] * (len(items) - len(olds))
-                values = [self.load(item, old, where) for item, old in zip(items, olds, strict=False)]
+                values = [
+                    self.load(item, old, where) for item, old in zip(items, olds, strict=False)
+                ]
                 if name == "deque":
                     return deque(values, getattr(fresh, "maxlen", None))
                 if name in _SEQUENCES:
@@ -125,7 +131,9 @@ class Loader:
                 if type(fresh).__qualname__ != name:
                     fresh = object.__new__(_record_class(module, name, where))
                 for key, item in fields.items():
-                    vars(fresh)[key] = self.load(item, vars(fresh).get(key, _ABSENT), f"{where}.{key}")
+                    vars(fresh)[key] = self.load(
+                        item, vars(fresh).get(key, _ABSENT), f"{where}.{key}"
+                    )
                 return fresh
         raise UnsavableError(f"{where} was made during the run, and cannot be made again")
 

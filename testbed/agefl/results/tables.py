@@ -12,7 +12,7 @@ from agefl_sim.errors import InputError
 
 # A spreadsheet would run a cell that starts like this, so it gets a leading apostrophe.
 _FORMULA = re.compile(r"^(?=\s*[=+\-@]|['\t\r])")
-_TEXT_COLUMNS = ("variant", "fate", "reason")
+_TEXT_COLUMNS = ("variant", "label", "reference", "fate", "reason", "error")
 
 
 def to_csv(table: pd.DataFrame, header: bool = True) -> bytes:

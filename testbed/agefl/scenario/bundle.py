@@ -21,7 +21,9 @@ Files = dict[str, bytes]
 
 def pack(experiment: Experiment, variants: bool = False) -> Files:
     """`scenario.toml` with every setting, and the policy, traces and modules that it names."""
-    values = experiment.scenario.model_dump(exclude_none=True, exclude=None if variants else {"variants"})
+    values = experiment.scenario.model_dump(
+        exclude_none=True, exclude=None if variants else {"variants"}
+    )
     files = _modules(experiment)
     if policy := values["scheduler"].get("policy"):
         values["scheduler"]["policy"] = "inputs/policy.safetensors"
@@ -42,6 +44,14 @@ def unpack(files: Mapping[str, bytes], folder: Path) -> None:
         (folder / name).write_bytes(content)
 
 
+def files_in(folder: Path) -> Files:
+    """The inverse of `unpack`."""
+    files = (
+        path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts
+    )
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
 def _modules(experiment: Experiment) -> Files:
     """The user's own modules that the plug-ins import, and no other file of theirs."""
     finder = modulefinder.ModuleFinder(path=[str(folder) for folder in experiment.folders])
@@ -53,6 +63,8 @@ def _modules(experiment: Experiment) -> Files:
     for name, module in finder.modules.items():
         file = Path(getattr(module, "__file__", None) or "")
         if file.suffix == ".py":
-            relative = name.replace(".", "/") + ("/__init__.py" if file.stem == "__init__" else ".py")
+            relative = name.replace(".", "/") + (
+                "/__init__.py" if file.stem == "__init__" else ".py"
+            )
             files[relative] = file.read_bytes()
     return files

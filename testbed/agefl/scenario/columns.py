@@ -82,11 +82,15 @@ def _rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
         if line.lstrip().startswith("#"):
             if rows:  # Only the first line of a file may be a header that is marked as a comment.
                 continue
-            line = line.lstrip("# ")  # noqa: PLW2901
+            line = line.lstrip("# ")
             if _STARTS_LIKE_A_NUMBER.match(line):
                 continue
         try:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) if delimiter and delimiter in line else line.split()
+            cells = (
+                next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                if delimiter and delimiter in line
+                else line.split()
+            )
         except csv.Error as error:
             raise InputError(f"{path}, line {number}: {error}") from None
         rows.append((number, [cell.strip().strip('"') for cell in cells]))
@@ -103,7 +107,9 @@ def _delimiter(lines: list[str]) -> str | None:
     return None
 
 
-def _header(path: Path, rows: list[tuple[int, list[str]]], names: list[str]) -> tuple[int, list[str]]:
+def _header(
+    path: Path, rows: list[tuple[int, list[str]]], names: list[str]
+) -> tuple[int, list[str]]:
     """The row after the header, and the header's folded cells."""
     headers = [[_folded(cell) for cell in cells] for _, cells in rows[:_HEADER_WITHIN]]
     for row, header in enumerate(headers):

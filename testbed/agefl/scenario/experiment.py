@@ -37,11 +37,12 @@ class Experiment:
             raise InputError(f"kind: must be 'federated' or 'iiot', not {kind!r:.60}")
         return (IIoTScenario if kind == "iiot" else FederatedScenario).parse(self.values)
 
-    def with_changes(self, changes: Mapping[str, Any]) -> "Experiment":
-        """A checked copy with other settings. Paths in `changes` start at the current folder."""
+    def with_changes(self, changes: Mapping[str, Any], checked: bool = True) -> "Experiment":
+        """A copy with other settings. Paths in `changes` start at the current folder."""
         values = _with_absolute_paths(changed(self.values, changes), Path.cwd())
         experiment = Experiment(values, self.folders, self.objects)
-        experiment.scenario  # noqa: B018  (refuses bad settings now)
+        if checked:
+            experiment.scenario  # noqa: B018  (refuses bad settings now)
         return experiment
 
 
@@ -84,7 +85,11 @@ def _with_absolute_paths(values: Values, base: Path) -> Values:
         ("learning", "dataset"),
     ):
         settings = values.get(table)
-        if isinstance(settings, dict) and key in settings and (key != "dataset" or is_npz(settings[key])):
+        if (
+            isinstance(settings, dict)
+            and key in settings
+            and (key != "dataset" or is_npz(settings[key]))
+        ):
             settings[key] = absolute(settings[key])
     variants = values.get("variants")
     for changes in variants.values() if isinstance(variants, dict) else ():

@@ -42,13 +42,17 @@ def find(experiment: Experiment, key: str, name: str, built_in: Collection[str])
         hint = suggest(name, list(built_in)) or f"; use {', '.join([*built_in, 'module:Name'])}"
         raise InputError(f"{key}: {name!r} is unknown{hint}")
     with blame(f"{key}: importing {name}", InputError):
-        return reduce(getattr, attribute.split("."), importlib.import_module(module.removesuffix(".py")))
+        return reduce(
+            getattr, attribute.split("."), importlib.import_module(module.removesuffix(".py"))
+        )
 
 
 def instance(plugin: Any, culprit: str, method: str, options: dict[str, Any]) -> Any:
     """An object with `method`: the plug-in itself, or what calling it with `options` gives."""
     with blame(culprit, InputError):
-        made = plugin(**options) if isinstance(plugin, type) or not hasattr(plugin, method) else plugin
+        made = (
+            plugin(**options) if isinstance(plugin, type) or not hasattr(plugin, method) else plugin
+        )
     if not callable(getattr(made, method, None)):
         raise InputError(f"{culprit}: has no method {method}")
     return made

@@ -116,7 +116,10 @@ class IIoTScenario(Settings):
         devices = self.cell.devices
         for index, entry in enumerate(self.script or ()):
             entry.check_lists(devices, f"script[{index}].", skip="chosen")
-            if len(set(entry.chosen)) < len(entry.chosen) or max(entry.chosen, default=0) >= devices:
+            if (
+                len(set(entry.chosen)) < len(entry.chosen)
+                or max(entry.chosen, default=0) >= devices
+            ):
                 problem = f"must list different devices, from 0 to {devices - 1}"
                 raise KeyedError(f"script[{index}].chosen", problem)
             if len(entry.chosen) > self.cell.channels:

@@ -42,6 +42,12 @@ def parse_value(text: str) -> Any:
     return value
 
 
+def parse_values(text: str) -> list[Any]:
+    """Values with commas between them, each as `parse_value` reads it."""
+    values = parse_value(f"[{text}]")
+    return values if isinstance(values, list) else [parse_value(part) for part in text.split(",")]
+
+
 def split_assignment(text: str, option: str) -> tuple[str, str]:
     """The two sides of KEY=VALUE."""
     key, equals, value = text.partition("=")
@@ -50,7 +56,9 @@ def split_assignment(text: str, option: str) -> tuple[str, str]:
     return key.strip(), value
 
 
-def flattened(values: Mapping[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def flattened(
+    values: Mapping[str, Any], prefix: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Each leaf of nested tables, with the path to it."""
     for key, value in values.items():
         if isinstance(value, Mapping) and value:
@@ -73,14 +81,14 @@ def changed(values: Values, changes: Mapping[str, Any]) -> Values:
             if value is None:
                 table.pop(last, None)
             else:
-                table[last] = _plain(value)
+                table[last] = plain(value)
     return values
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """What TOML would hold in place of the values that Python callers like to pass."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return str(value) if isinstance(value, Path) else value

@@ -1,0 +1,96 @@
+"""The shipped policies against their strongest rivals, on networks and cells that they never met.
+
+Usage: generality.py ppo|sddqn [POLICY]
+"""
+
+import sys
+
+import numpy as np
+
+from agefl.engines.scheduling import TimelinePlan
+from agefl.engines.tasks import workload_of
+from agefl.scenario.experiment import load
+from agefl_scheduler.policy import load_policy
+from agefl_scheduler.slots.baselines import MaxRate, MaxWeight
+from agefl_scheduler.slots.qnetwork import QScheduler
+from agefl_scheduler.trials import round_means, slot_means
+from agefl_sim.slots.settings import Cell
+
+ROUNDS = 2000
+SEED = 1001
+
+
+def fleet(devices, selected=None, selector="random", band_each=5e6 / 6):
+    network = {"devices": devices, "bandwidth_hz": band_each * (selected or devices)}
+    selection = {"name": selector, "count": selected} if selected else {}
+    return {"network": network, "selection": selection}
+
+
+ONE_CHANGE = {
+    "network.cpu_load": (0.3, 0.6),
+    "network.deadline_s": (1.2, 1.5, 5),
+    "network.request_gap_s": (0, 1, 20),
+    "network.rounds_per_request": (4,),
+    "network.model_bits": (3e5, 5e6),
+    "network.buffer_samples": (64, 400),
+    "network.max_age_s": (6,),
+    "network.data_cache": (False,),
+    "network.model_cache": (False,),
+    "cost.age_weight": (0.02, 0.5, 1),
+    "cost.energy_weight": (0.2, 5),
+    "cost.latency_weight": (0.2, 3),
+}
+NETWORKS = {
+    **{f"{devices} devices": fleet(devices) for devices in (3, 6, 10, 20, 50, 100)},
+    "20 devices, narrow band": fleet(20, band_each=5e5),
+    "100 devices, wide band": fleet(100, band_each=2e6),
+    **{f"{name}, 10 of 100": fleet(100, 10, name) for name in ("random", "oldest", "best-channel")},
+    "oldest, 5 of 20": fleet(20, 5, "oldest"),
+    "random, 20 of 50": fleet(50, 20),
+    **{f"{key} = {value}": {key: value} for key, values in ONE_CHANGE.items() for value in values},
+}
+SHAPES = (  # devices, channels, arrival rate, threshold
+    *((20, 10, 1.0, age) for age in (3, 4, 5, 8, 11, 15)),
+    *((10, 3, 0.6, 5), (10, 5, 1.0, 3), (12, 2, 0.4, 10), (20, 10, 1.5, 5), (20, 10, 2.0, 15)),
+    *((20, 5, 1.0, 5), (20, 10, 0.7, 8), (50, 10, 0.4, 7), (50, 20, 1.0, 12), (60, 10, 1.0, 5)),
+    *((100, 50, 1.0, 5), (100, 20, 0.3, 15), (200, 100, 1.0, 10), (200, 40, 0.5, 3)),
+    *((200, 20, 0.2, 15), (40, 10, 1.0, 15), (200, 10, 0.1, 5), (100, 10, 1.0, 5)),
+    (20, 10, np.linspace(0.2, 1.8, 20).tolist(), 5),
+    (20, 10, [0.3, 2.0] * 10, 8),
+    (50, 15, [0.2, 0.2, 0.2, 0.2, 2.5] * 10, 5),
+)
+
+
+def cost(changes, scheduler):
+    experiment = load("demo", {"seed": SEED, "timing_only": True, "scheduler": scheduler} | changes)
+    plan = TimelinePlan(experiment, experiment.scenario)
+    return round_means(plan.build(workload_of(experiment, experiment.scenario)), ROUNDS)["cost"]
+
+
+def ppo(policy):
+    print(f"{'network':34} {'fixed':>7} {'solver':>7} {'ppo':>7}  ppo / solver")
+    for name, changes in NETWORKS.items():
+        fixed, solver = (cost(changes, {"name": rival}) for rival in ("fixed", "solver"))
+        learnt = cost(changes, {"name": "ppo", "policy": policy})
+        print(f"{name:34} {fixed:7.3f} {solver:7.3f} {learnt:7.3f}  {learnt / solver:.3f}")
+
+
+def sddqn(policy):
+    print("devices channels   rate threshold   max-rate max-weight      sddqn  lead")
+    for devices, channels, rate, age in SHAPES:
+        cell = Cell(devices=devices, channels=channels, arrival_rate=rate, max_age_slots=age)
+        rivals = (MaxRate(), MaxWeight(), QScheduler(load_policy(policy, "sddqn"), cell))
+        trial = (cell, SEED, 1000, max(400 // devices, 4))
+        utilities = [slot_means(rival, *trial)["utility"] for rival in rivals]
+        shape = (
+            f"{devices:7} {channels:8} {'uneven' if isinstance(rate, list) else rate:>6} {age:9}"
+        )
+        print(
+            shape,
+            *(f"{each:10.2f}" for each in utilities),
+            f" {utilities[2] - max(utilities[:2]):+.2f}",
+        )
+
+
+if __name__ == "__main__":
+    {"ppo": ppo, "sddqn": sddqn}[sys.argv[1]](sys.argv[2] if len(sys.argv) > 2 else None)

@@ -1,0 +1,209 @@
+"""The command line: a thin layer over the functions of the same names in `agefl`."""
+
+import gc
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import agefl
+from agefl.scenario.values import parse_value, parse_values, split_assignment
+from agefl_sim.errors import AgeflError, RunError
+
+if TYPE_CHECKING:
+    from agefl.results.outputs import Results
+
+_ROWS_PRINTED = 60
+
+app = typer.Typer(
+    help="A testbed for age-aware federated learning over wireless networks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_SCENARIO = "A TOML file, or a preset: demo, mnist, stragglers, drift, baselines, iiot."
+Scenario = Annotated[str | None, Argument(help=_SCENARIO, show_default=False)]
+Out = Annotated[Path | None, Option(metavar="DIR", help="By default, a new folder under runs/.")]
+Sets = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, such as network.devices=20."),
+]
+TimingOnly = Annotated[bool, Option("--timing-only", help="Play the timeline, with no training.")]
+Jobs = Annotated[int | None, Option(help="Runs at once; by default, one for each core.")]
+
+
+@app.command()
+def run(
+    scenario: Scenario = None,
+    sets: Sets = None,
+    out: Out = None,
+    timing_only: TimingOnly = False,
+    engine: Annotated[
+        str, Option(metavar="local|ray|superlink", help="Where the clients run.")
+    ] = "local",
+    connection: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Your own SuperLink, as Flower's config.toml names it."),
+    ] = None,
+    listen: Annotated[
+        str | None,
+        Option(
+            metavar="HOST:PORT",
+            help="Start a SuperLink here, without TLS, for nodes that you start.",
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None, Option(help="Clients that train at once; by default, one for each core.")
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Carry on the interrupted run in --out.")
+    ] = False,
+) -> None:
+    """Run one experiment."""
+    results = agefl.run(
+        scenario,
+        overrides=_overrides(sets),
+        out=out,
+        timing_only=timing_only,
+        engine=engine,
+        connection=connection,
+        listen=listen,
+        workers=workers,
+        resume=resume,
+    )
+    _show(results)
+
+
+@app.command()
+def train(
+    scenario: Scenario = None,
+    agent: Annotated[
+        str | None, Option(metavar="ppo|sddqn|dqn", help="By default, the scenario's own.")
+    ] = None,
+    sets: Sets = None,
+    out: Out = None,
+) -> None:
+    """Train a scheduler's policy."""
+    results = agefl.train(scenario, agent=agent, overrides=_overrides(sets), out=out)
+    _show(results)
+    typer.echo(f"To use it, add to a command: --set scheduler.policy={results.folder}")
+
+
+@app.command()
+def compare(
+    scenario: Scenario = None,
+    vary: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="Try each of these values.")
+    ] = None,
+    seeds: Annotated[int, Option(help="Runs of each, from the scenario's seed up.")] = 3,
+    sets: Sets = None,
+    out: Out = None,
+    timing_only: TimingOnly = False,
+    target_accuracy: Annotated[
+        float, Option(help="Report the time and energy to reach this.")
+    ] = 0.9,
+    jobs: Jobs = None,
+    ray_address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Do the runs on this Ray cluster.")
+    ] = None,
+) -> None:
+    """Compare variants and settings over seeds."""
+    varied: dict[str, list[Any]] = {}
+    for key, values in (split_assignment(text, "--vary") for text in vary or ()):
+        varied.setdefault(key, []).extend(parse_values(values))
+    results = agefl.compare(
+        scenario or "demo",
+        vary=varied,
+        seeds=seeds,
+        overrides=_overrides(sets),
+        out=out,
+        timing_only=timing_only,
+        target_accuracy=target_accuracy,
+        jobs=jobs,
+        ray_address=ray_address,
+    )
+    _show(results)
+
+
+@app.command()
+def reproduce(
+    paper: Annotated[str, Argument(metavar="dual-cache|iiot")],
+    quick: Annotated[
+        bool, Option("--quick", help="A small version, to see that it works.")
+    ] = False,
+    seeds: Annotated[
+        int | None, Option(help="By default 5 for dual-cache, and 3 for iiot.")
+    ] = None,
+    sets: Sets = None,
+    out: Out = None,
+    jobs: Jobs = None,
+) -> None:
+    """Reproduce a paper's figures, and test its claims."""
+    _show(
+        agefl.reproduce(
+            paper, quick=quick, seeds=seeds, overrides=_overrides(sets), out=out, jobs=jobs
+        )
+    )
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Draw a folder's report again from its tables."""
+    typer.echo(agefl.report(folder).folder / "report.html")
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Start a project: a scenario, a strategy, a Flower app."""
+    agefl.init(folder)
+    typer.echo(f"Wrote a project into {folder}. Its README.md says how to run it.")
+
+
+def _overrides(sets: list[str] | None) -> dict[str, Any]:
+    pairs = (split_assignment(text, "--set") for text in sets or ())
+    return {key: parse_value(value) for key, value in pairs}
+
+
+def _show(results: "Results") -> None:
+    from agefl.results.digests import as_text, leading_table
+    from agefl.results.headline import headline
+
+    if (table := leading_table(results)) is not None and not table.empty:
+        from rich import box
+        from rich.console import Console
+        from rich.table import Table
+
+        text = as_text(table.head(_ROWS_PRINTED))
+        shown = Table(*text.columns, box=box.SIMPLE_HEAD, pad_edge=False)
+        for row in text.to_numpy():
+            shown.add_row(*row)
+        Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 160).print(shown)
+    typer.echo("\n".join(headline(results)))
+    typer.echo(f"Tables are in {results.folder}; the report is {results.folder / 'report.html'}")
+    if results.summary.get("failed"):
+        raise typer.Exit(RunError.exit_status)
+
+
+def main() -> None:
+    """Run a command, and turn an expected error into one message and an exit status."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-ups run
+    warnings.filterwarnings("ignore", r"\d+ of \d+ runs failed")  # The closing lines say so.
+    gc.set_threshold(100_000)  # Loading torch makes a million objects, and none is garbage.
+    try:
+        app(prog_name="agefl")
+    except AgeflError as error:
+        message, status = str(error), error.exit_status
+    except MemoryError:
+        message, status = "out of memory; use fewer devices, samples or workers", 1
+    except OSError as error:
+        message, status = f"{error.filename or 'the system'}: {error.strerror or error}", 1
+    finally:
+        gc.freeze()  # or Python would search them all again as it exits
+    typer.echo(f"agefl: {message}".encode(errors="replace").decode(), err=True)
+    sys.exit(status)
