@@ -12,7 +12,7 @@ from flwr.common.constant import ErrorCode
 from agefl_client.buffer import fill_buffer
 from agefl_client.task import Task
 from agefl_sim.channel import upload_time_s
-from agefl_sim.errors import InputError, describe
+from agefl_sim.errors import InputError, RunError, describe
 from agefl_sim.rounds.buffers import job_cycles
 from agefl_sim.wire import (
     ASSIGNMENT,
@@ -76,6 +76,9 @@ def _train(task: Task, content: RecordDict, context: Context) -> RecordDict:
     buffer = fill_buffer(job, len(task.partitions[job.device]), task.seed)
     state, metrics = task.train(job, *buffer, start, config)
     trained = [name for name in state if name not in task.runner.buffers]
+    for name in trained:
+        if state[name].shape != start[name].shape:
+            raise RunError(f"training left {name} with shape {state[name].shape}")
     with np.errstate(all="ignore"):  # The server refuses an update that is not finite.
         norm = float(np.sqrt(sum(np.square(state[name] - start[name]).sum() for name in trained)))
         if "clipping_norm" in config:  # from Flower's client-side differential privacy

@@ -74,7 +74,8 @@ def load_named(name: str, data_dir: str | None) -> Data:
 
 def load_own(path: str, stands_in_for: str) -> Split:
     """The training samples that one node holds, scaled as the scenario's data set is."""
-    return _split(*_read_npz(Path(path), NPZ_ARRAYS[:2]), "train", path, stands_in_for)
+    inputs, labels = _read_npz(Path(path), NPZ_ARRAYS[:2])
+    return _split(inputs, labels, "train", path, stands_in_for)
 
 
 def from_torch(pair: Any, name: str) -> Data:

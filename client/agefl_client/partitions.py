@@ -19,6 +19,7 @@ def partition(labels: Ints, devices: int, settings: Learning, seed: int) -> list
     if settings.partition == "iid":
         return np.array_split(order, devices)
     order = order[np.argsort(labels[order], kind="stable")]
+    owners: Ints
     if settings.partition == "shards":
         count = devices * settings.shards_per_device
         if count > len(labels):

@@ -55,11 +55,16 @@ class Runner:
     def loaded(self, state: State) -> nn.Module:
         """This thread's model, holding `state`."""
         if not hasattr(self._copies, "model"):
-            model = copy.deepcopy(self.model).to(self.device)
-            self._copies.model = _channels_last(model) if self.channels_last else model
-        for name, tensor in self._copies.model.state_dict().items():
-            tensor.copy_(torch.tensor(state[name]))
-        return self._copies.model
+            self._copies.model = self._copy()
+        return _holding(self._copies.model, state)
+
+    def fresh(self, state: State) -> nn.Module:
+        """A model for code that may change it in any way, which no later job must see."""
+        return _holding(self._copy(), state)
+
+    def _copy(self) -> nn.Module:
+        model = copy.deepcopy(self.model).to(self.device)
+        return _channels_last(model) if self.channels_last else model
 
     def forward(self, model: nn.Module, seed: int) -> Callable[[Tensor], Tensor]:
         """The model's forward pass, made repeatable if it draws random numbers.
@@ -74,8 +79,14 @@ def state_from(model: nn.Module) -> State:
     return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}
 
 
+def _holding(model: nn.Module, state: State) -> nn.Module:
+    for name, tensor in model.state_dict().items():
+        tensor.copy_(torch.tensor(state[name]))
+    return model
+
+
 def _channels_last(model: nn.Module) -> nn.Module:
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(memory_format=torch.channels_last)
 
 
 def _seeded_forward(model: nn.Module, seeds: "count[int]", inputs: Tensor) -> Tensor:

@@ -119,12 +119,12 @@ class Task:
             "round": job.round,
             "seed": seed,
         }
-        model = self.runner.loaded(state).train()
         if self.parts.trainer is None:
+            model = self.runner.loaded(state).train()
             with blame(f"learning.model {settings.model}"):
                 metrics = sgd(model, inputs, labels, config, self.runner.forward(model, seed))
         else:
-            model.zero_grad()
+            model = self.runner.fresh(state).train()
             with seeded(seed), blame(f"learning.trainer {settings.trainer}"):
                 returned = self.parts.trainer(model, inputs, labels, config) or {}
                 metrics = {name: float(value) for name, value in returned.items()}

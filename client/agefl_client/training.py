@@ -24,7 +24,9 @@ def sgd(
 ) -> Metrics:
     """Minibatch SGD with momentum, and FedProx's term if the strategy sends `proximal-mu`."""
     forward = forward or model
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    trained: list[Tensor] = [
+        parameter for parameter in model.parameters() if parameter.requires_grad
+    ]
     mu = config.get("proximal-mu", 0)
     anchors = [parameter.detach().clone() for parameter in trained] if mu else []
     momenta: list[Any] = [torch.zeros_like(parameter) for parameter in trained]

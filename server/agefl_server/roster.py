@@ -37,7 +37,8 @@ class Roster:
             if time.monotonic() > give_up_at:
                 raise RunError(
                     f"only {len(self.node_of)} of {len(self.samples)} nodes joined within "
-                    f"{self.settings.wait_s:g} s (nodes.wait_s); none has {PARTITION_ID}={missing[0]}"
+                    f"{self.settings.wait_s:g} s (nodes.wait_s); "
+                    f"none has {PARTITION_ID}={missing[0]}"
                 )
             time.sleep(0.25)
 
@@ -52,7 +53,7 @@ class Roster:
             if reply is not None and reply.has_content():
                 self._enrol(node, reply.content["node"])
             elif reply is not None and reply.error.code != ErrorCode.NODE_UNAVAILABLE:
-                errors.append(reply.error.reason)
+                errors.append(str(reply.error.reason))
         return errors
 
     def _enrol(self, node: int, introduction: Any) -> None:

@@ -64,10 +64,8 @@ class PPO:
         self.actor = trainable(initial_weights(draws, actor_sizes, pooled=True))
         self.critic = trainable(initial_weights(draws, critic_sizes, pooled=True))
         self.log_std = torch.full((len(ACTIONS),), np.log(INITIAL_STD), requires_grad=True)
-        self.optimiser = torch.optim.Adam(
-            [{"params": [*self.actor.values(), self.log_std]}, {"params": self.critic.values()}],
-            fused=True,
-        )
+        groups = ([*self.actor.values(), self.log_std], [*self.critic.values()])
+        self.optimiser = torch.optim.Adam([{"params": group} for group in groups], fused=True)
 
     def value(self, rows: Tensor) -> Tensor:
         """The critic, as an offset from the value of always earning the mean reward of −1."""

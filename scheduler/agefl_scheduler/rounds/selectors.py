@@ -1,10 +1,12 @@
 """The built-in selectors. Each prefers devices that are free to start a job."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from agefl_sim.arrays import Bools, top
+from agefl_sim.rounds.decisions import Selector
 from agefl_sim.rounds.observation import Observation
 
 
@@ -57,7 +59,7 @@ class HighestLoss(_Counted):
         return top(self.count, drawn, ~seen.busy, loss)
 
 
-SELECTORS = {
+SELECTORS: dict[str, Callable[..., Selector]] = {
     "random": RandomSelector,
     "oldest": Oldest,
     "best-channel": BestChannel,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from agefl_sim.arrays import Bools, Floats, top
-from agefl_sim.slots.simulator import SlotObservation
+from agefl_sim.slots.simulator import SlotObservation, SlotScheduler
 
 
 class RoundRobin:
@@ -42,7 +42,7 @@ def best_senders(seen: SlotObservation, values: Floats) -> Bools:
     return top(seen.cell.channels, can_send, values[..., 1] - values[..., 0]) & can_send
 
 
-BASELINES = {
+BASELINES: dict[str, type[SlotScheduler]] = {
     "round-robin": RoundRobin,
     "greedy": Greedy,
     "max-weight": MaxWeight,

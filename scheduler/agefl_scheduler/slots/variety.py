@@ -19,13 +19,14 @@ def random_cell(dice: Dice) -> Cell:
         rates, np.where(rates > dice.generator.choice(rates), spread**2, 1.0), odds=0.8
     )
     rates *= dice.usually(dice.between(1.4, 2.4), dice.between(0.6, 5)) * channels / rates.sum()
+    threshold = round(dice.between(2.5, 18))
     return Cell(
         devices=devices,
         channels=channels,
         arrival_rate=rates.tolist(),
-        max_age_slots=round(dice.between(2.5, 18)),
+        max_age_slots=threshold,
         distance_m=dice.usually(None, dice.between(60, dice.between(150, 300), devices), odds=0.7),
         bandwidth_hz=dice.usually(2e5, dice.between(1.4e5, 4e5), odds=0.8),
         alpha=dice.usually(0.1, dice.between(0.03, 0.4), odds=0.8),
-        beta=dice.usually(0.3, dice.between(0.1, 0.4), odds=0.8),
+        beta=min(dice.usually(0.3, dice.between(0.1, 0.4), odds=0.8), 4.5 / threshold),
     )

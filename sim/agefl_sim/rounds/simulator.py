@@ -152,7 +152,7 @@ class RoundSimulator:
         return started
 
     def close(self, failed: Bools | None = None) -> Outcome:
-        """Close the round and play the gap after it. `failed` marks new jobs that came to nothing."""
+        """Close the round, and play the gap. `failed` marks new jobs that came to nothing."""
         assert self._opened is not None, "a round must be opened before it is closed"
         opened, self._opened = self._opened, None
         fleet, jobs, waiting, seen = self.fleet, self.jobs, self.cache, opened.seen
@@ -192,7 +192,7 @@ class RoundSimulator:
             arrived=arrived,
             job_fate=np.where(failed, Fate.FAILED.value, job_fate),
             cached_round=waiting.round,
-            cached_fate=waiting.exists * np.where(delivered, Fate.SUPERSEDED.value, fate),
+            cached_fate=np.where(delivered, Fate.SUPERSEDED.value, fate) * waiting.exists,
             update_age_s=update_age_s,
             peak_aoi_s=peak_aoi_s,
             aoi_s=aoi_s,

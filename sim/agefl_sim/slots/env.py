@@ -59,7 +59,7 @@ class SlotsEnv(SingleEnv):
     | part        | for each device, flattened                                                     |
     |-------------|--------------------------------------------------------------------------------|
     | observation | ln(1 + x) of: its packets of each age, AoI, bit/s/Hz and sendable packets      |
-    | action      | a score in [−1, 1]; the `channels` highest are chosen, so every action is valid |
+    | action      | a score in [−1, 1]; the `channels` highest are chosen, so any action is valid  |
 
     The reward is equation 12 (`reward="paper"`) or the utility (`reward="utility"`), and `info`
     holds the slot's figures. Episodes are truncated at 50 slots.

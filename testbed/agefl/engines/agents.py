@@ -68,7 +68,7 @@ class RoundAgent:
         return {name: means | {"reward": -means["cost"]} for name, means in trials.items()}
 
     def best_constant(self) -> dict[str, float]:
-        """The value of the fixed variable at which the solver does best, as a change of settings."""
+        """The fixed variable's value at which the solver does best, as a change of settings."""
         values = self.scenario.scheduler
         if values.fix not in _CONSTANTS:
             raise InputError(f"tune: needs scheduler.fix to be one of {', '.join(_CONSTANTS)}")

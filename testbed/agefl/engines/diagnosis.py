@@ -31,6 +31,6 @@ def why_nothing_was_used(summary: Summary, fleet: Fleet) -> str | None:
         remedy = "Raise rounds or network.deadline_s"
     return (
         f"no update was ever used: at full speed, its mean SNR and an equal share of the band, the "
-        f"fastest device needs {fastest_s:.3g} s for a job; {cause}. {remedy}, or shorten jobs with "
-        "more network.bandwidth_hz or fewer network.buffer_samples"
+        f"fastest device needs {fastest_s:.3g} s for a job; {cause}. {remedy}, or shorten "
+        "jobs with more network.bandwidth_hz or fewer network.buffer_samples"
     )

@@ -1,5 +1,6 @@
 """The learning side of a federated run: the global model, from round to round."""
 
+import gc
 import hashlib
 import logging
 import math
@@ -33,6 +34,7 @@ def worker_pool(workers: int) -> Iterator[Executor]:
     level = flower_log.level
     torch.set_num_threads(1)
     flower_log.setLevel(logging.ERROR)  # Strategies log several lines a round.
+    gc.freeze()  # Some strategies collect garbage for each reply, at 0.2 s with torch loaded.
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
     try:
         yield pool
@@ -40,6 +42,7 @@ def worker_pool(workers: int) -> Iterator[Executor]:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
         flower_log.setLevel(level)
+        gc.unfreeze()
 
 
 @dataclass
@@ -112,7 +115,7 @@ class Learner:
             symptom = "the model gives the same answer for every sample"
         else:
             return None
-        return f"training diverged: {symptom}; lower learning.learning_rate, or the strategy's own rate"
+        return f"training diverged: {symptom}; lower learning.learning_rate or the strategy's rate"
 
     def finish(self, folder: Path) -> Summary:
         """Write the final and the best model, and return the figures of learning."""

@@ -61,7 +61,8 @@ def build_selector(
     """The scenario's selector, or None where all devices are selected or the strategy chooses."""
     settings, culprit = scenario.selection, f"selection {scenario.selection.name}"
     plugin = find(experiment, "selection.name", settings.name, ("all", *SELECTORS, "strategy"))
-    chooser = selector = None
+    selector: Selector | None = None
+    chooser = None
     if plugin is not None:
         counted = {"count": settings.count} if settings.count else {}
         chooser = instance(plugin, culprit, "select", counted | settings.options)

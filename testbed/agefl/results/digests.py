@@ -13,7 +13,7 @@ LEADING_FIGURES = ("accuracy", "time_to_target_s", "cost", "age_s", "utility", "
 
 
 def with_margins(statistics: pd.DataFrame, figures: Sequence[str]) -> pd.DataFrame:
-    """`means.csv` or `differences.csv` with a row for each point and two columns for each figure."""
+    """`means.csv` or `differences.csv` with a row for each point, and each figure's margin."""
     points = statistics.drop_duplicates("label")
     table = points[[name for name in ("label", "reference") if name in points]].reset_index(
         drop=True

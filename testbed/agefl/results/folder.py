@@ -119,7 +119,8 @@ def require_readable(format_number: int, path: Path) -> None:
     """Refuse a file from a later release."""
     if format_number > FORMAT:
         raise InputError(
-            f"{path}: has format {format_number}, and this agefl reads up to {FORMAT}; upgrade agefl"
+            f"{path}: has format {format_number}, and this agefl reads up to {FORMAT}; "
+            "upgrade agefl"
         )
 
 

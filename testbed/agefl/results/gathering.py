@@ -43,7 +43,8 @@ def gather(
     """Write the tables, and return the number of runs that failed."""
     rows, curves, trainings = [], [], []
     for member in members:
-        run, names = Results(member.folder), {"label": member.label, "seed": member.seed}
+        run = Results(member.folder)
+        names: dict[str, Any] = {"label": member.label, "seed": member.seed}
         figures = (
             {"error": errors[member.folder]}
             if member.folder in errors

@@ -169,7 +169,7 @@ def _state_access(value: Any) -> tuple[Any, Any] | None:
 def _is_constant(value: Any) -> bool:
     """Whether building the run again gives the same value, so that it need not be saved."""
     kind = type(value)
-    frozen = dataclasses.is_dataclass(kind) and vars(kind)["__dataclass_params__"].frozen
+    frozen = dataclasses.is_dataclass(kind) and getattr(kind, "__dataclass_params__").frozen  # noqa: B009
     return (
         isinstance(value, Settings | PurePath | ModuleType | Enum | Logger | range | np.dtype)
         or (frozen and kind.__module__.startswith("agefl"))

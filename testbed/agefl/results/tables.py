@@ -32,7 +32,6 @@ def read_csv(path: Path, rows: int | None = None) -> pd.DataFrame:
             path,
             nrows=rows,
             dtype=dict.fromkeys(_TEXT_COLUMNS, str),
-            float_precision="round_trip",
             keep_default_na=False,
             na_values=[""],
         )

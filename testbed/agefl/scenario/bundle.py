@@ -1,14 +1,12 @@
 """An experiment as a set of files that is complete anywhere, apart from its data set."""
 
-import modulefinder
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import tomli_w
 
 from agefl.scenario.experiment import Experiment
-from agefl.scenario.plugins import named_plugins
+from agefl.scenario.modules import own_modules
 from agefl.scenario.traces import MAX_TRACE_MEGABYTES
 from agefl.scenario.values import read_text
 from agefl_scheduler.policy import policy_file
@@ -24,7 +22,7 @@ def pack(experiment: Experiment, variants: bool = False) -> Files:
     values = experiment.scenario.model_dump(
         exclude_none=True, exclude=None if variants else {"variants"}
     )
-    files = _modules(experiment)
+    files = own_modules(experiment)
     if policy := values["scheduler"].get("policy"):
         values["scheduler"]["policy"] = "inputs/policy.safetensors"
         files["inputs/policy.safetensors"] = policy_file(policy).read_bytes()
@@ -50,21 +48,3 @@ def files_in(folder: Path) -> Files:
         path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts
     )
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-
-
-def _modules(experiment: Experiment) -> Files:
-    """The user's own modules that the plug-ins import, and no other file of theirs."""
-    finder = modulefinder.ModuleFinder(path=[str(folder) for folder in experiment.folders])
-    for name in named_plugins(experiment).values():
-        # An installed module is not looked for, and a broken one is reported when it is imported.
-        with suppress(ImportError, SyntaxError, ValueError, AttributeError):
-            finder.import_hook(name.partition(":")[0].removesuffix(".py"))
-    files = {}
-    for name, module in finder.modules.items():
-        file = Path(getattr(module, "__file__", None) or "")
-        if file.suffix == ".py":
-            relative = name.replace(".", "/") + (
-                "/__init__.py" if file.stem == "__init__" else ".py"
-            )
-            files[relative] = file.read_bytes()
-    return files

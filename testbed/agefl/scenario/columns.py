@@ -77,7 +77,7 @@ def _rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
         if line.strip(' \t,;"\x1a') and not line.startswith("sep=")
     ]
     delimiter = _delimiter([line for _, line in lines[-200:]])
-    rows = []
+    rows: list[tuple[int, list[str]]] = []
     for number, line in lines:
         if line.lstrip().startswith("#"):
             if rows:  # Only the first line of a file may be a header that is marked as a comment.

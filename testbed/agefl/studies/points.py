@@ -35,7 +35,7 @@ class Point:
 
 
 def points_of(base: Experiment, vary: Vary, seeds: int) -> list[Point]:
-    """Every point, checked. A variant's changes win over the scenario, and varied values over both."""
+    """Every point, checked. A variant wins over the scenario, and varied values over both."""
     named = base.scenario.variants
     variants = named or {_NO_VARIANT: {}}
     lists = {key: _values(key, values) for key, values in vary.items()}

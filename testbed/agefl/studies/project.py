@@ -12,7 +12,7 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 
 def init(folder: str | os.PathLike[str]) -> Path:
-    """Write a scenario, a strategy to edit, a compose file and a Flower app. Nothing is replaced."""
+    """Write a scenario, a strategy, a compose file and a Flower app. Nothing is replaced."""
     folder, files = Path(folder).expanduser(), files_in(_TEMPLATES) | app_files()
     files[".gitignore"] = files[".dockerignore"] = b"runs/\ndata/\n.venv/\n__pycache__/\n"
     if folder.is_file():

@@ -60,9 +60,11 @@ def for_training(experiment: Experiment, agent: str | None = None) -> Experiment
 
 def fit(experiment: Experiment, folder: Path, report: Report, with_baselines: bool) -> None:
     """Fill a training's folder."""
+    from agefl_scheduler.learning import one_thread  # torch loads only once the input is accepted.
+
     scenario, curve, best = experiment.scenario, [], None
     headline = "utility" if scenario.kind == "iiot" else "cost"
-    with importable(experiment):
+    with importable(experiment), one_thread():
         agent = agent_for(experiment)
         for point in agent.train():
             if best is None or point.score > best.score:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from flwr.app import Context
@@ -28,8 +28,15 @@ from agefl_sim.errors import AgeflError, InputError, RunError
 _Items = tuple[tuple[str, Any], ...]
 
 
-def flower_apps(folder: str | os.PathLike[str]) -> tuple[ServerApp, ClientApp]:
-    """The two halves of a Flower app that runs the scenario in `folder`; see `agefl init`."""
+class Apps(NamedTuple):
+    """The two halves of a Flower app."""
+
+    server: ServerApp
+    client: ClientApp
+
+
+def flower_apps(folder: str | os.PathLike[str]) -> Apps:
+    """A Flower app that runs the scenario in `folder`; see `agefl init`."""
     files, server = scenario_files(Path(folder)), ServerApp()
     serve = _serve_a_caller if (Path(folder) / BUNDLE_FILE).exists() else _serve_in_place
     server.main()(lambda grid, context: serve(files, grid, context.run_config))
@@ -37,7 +44,7 @@ def flower_apps(folder: str | os.PathLike[str]) -> tuple[ServerApp, ClientApp]:
     carried = tuple(
         (name, content) for name, content in files.items() if name.endswith((".py", ".toml"))
     )
-    return server, client_app(partial(_task_for, carried))
+    return Apps(server, client_app(partial(_task_for, carried)))
 
 
 def _serve_a_caller(files: Files, grid: Grid, config: Mapping[str, Any]) -> None:

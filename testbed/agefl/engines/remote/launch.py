@@ -57,7 +57,7 @@ def launch(experiment: Experiment, folder: Path, report: Report, where: Where) -
     ):
         unpack(app, Path(name, "app"))
         if where.connection is None:
-            _start_federation(processes, scenario.network.devices, where)
+            start_federation(processes, scenario.network.devices, where)
         command = [
             "flwr",
             "run",
@@ -97,7 +97,7 @@ def _short_temp() -> str | None:
     return "/tmp" if len(tempfile.gettempdir()) > 20 and os.access("/tmp", os.W_OK) else None
 
 
-def _start_federation(processes: Processes, devices: int, where: Where) -> None:
+def start_federation(processes: Processes, devices: int, where: Where) -> None:
     """Start a SuperLink and, unless they are simulated or the user's own, its SuperNodes."""
     scratch, own_nodes = processes.scratch, where.engine == "superlink" and not where.listen
     port, *node_ports = free_ports(1 + devices * own_nodes)

@@ -23,7 +23,7 @@ from pathlib import Path
 
 import agefl
 
-server, client = agefl.flower_apps(Path(__file__).parent)
+apps = agefl.flower_apps(Path(__file__).parent)
 '''
 _RUN_CONFIG_NOTE = """\
 # `flwr run --run-config` accepts only keys that are listed here. An empty one keeps the scenario's
@@ -37,7 +37,7 @@ def app_files(bundled: Files | None = None) -> Files:
         key for key in FederatedScenario.dotted_keys() if not key.startswith(_NOT_IN_RUN_CONFIG)
     ]
     config: dict[str, Any] = {"scenario": SCENARIO_FILE, "out": ""} | dict.fromkeys(keys, "")
-    components = {"serverapp": "flower_app:server", "clientapp": "flower_app:client"}
+    components = {"serverapp": "flower_app:apps.server", "clientapp": "flower_app:apps.client"}
     app = {"publisher": "agefl", "components": components, "config": config}
     project = {
         "name": "agefl-experiment",

@@ -1,9 +1,11 @@
 """Flower's programs as child processes, none of which outlives the run."""
 
+import ctypes
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -22,6 +24,7 @@ _QUIET = {
     "PYTHONIOENCODING": "utf-8",
 }
 _LOG_LINES = 15
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Processes:
@@ -80,12 +83,14 @@ class Processes:
                     process.suspend()
             frozen |= unfrozen
             self.track()
+        _adopt_orphans(True)
         for process in frozen:
             with suppress(psutil.Error):
                 process.kill()
         for child in self.children.values():
             child.wait()
-        psutil.wait_procs([process for process in frozen if _is_alive(process)], timeout=2)
+        psutil.wait_procs(list(frozen), timeout=5)
+        _adopt_orphans(False)
 
     def _log(self, name: str) -> Path:
         return self.scratch / f"{name}.log"
@@ -114,7 +119,7 @@ def answers(host: str, port: int, timeout_s: float) -> bool:
     return True
 
 
-def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
+def _adopt_orphans(on: bool) -> None:
+    """Become the parent of killed programs' children, which a container's init may never reap."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(on), 0, 0, 0)

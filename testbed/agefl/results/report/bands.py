@@ -69,7 +69,7 @@ def point_by_point(statistics: pd.DataFrame, figures: Sequence[str], from_zero: 
 
 
 def _shade(axes: Axes, x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: str) -> None:
-    """A band that leaves the scale to the lines: with few seeds, one wide band would flatten them."""
+    """A band that leaves the scale to the lines, which a wide band would flatten."""
     limits = axes.dataLim.frozen()
     axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
     axes.dataLim.set(limits)

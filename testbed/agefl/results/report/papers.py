@@ -41,7 +41,8 @@ def _dual_cache(page: Page, learning: Results) -> None:
     page.figure("figure-8", "Figure 8. The spread of age", caption, _age_boxes(runs))
 
     names = {label: label for label in _CACHES}
-    caption = f"Real training on {learning.settings['learning']['dataset']}; means over seeds, with 95% bands."
+    dataset = learning.settings["learning"]["dataset"]
+    caption = f"Real training on {dataset}; means over seeds, with 95% bands."
     for number, figure in ((9, "accuracy"), (10, "loss")) if "curves" in learning.tables else ():
         chart = Chart(height=2.8)
         draw_bands(chart, chart.panels[0], learning.curves, "round", figure, names)

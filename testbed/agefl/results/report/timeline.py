@@ -54,7 +54,7 @@ def add_timeline(page: Page, results: Results) -> None:
         "deadline": (shown["open_s"] + network["deadline_s"], ":"),
     }
     for name, (times_s, dashes) in moments.items():
-        chart.name(name, axes.vlines(times_s, -0.5, len(devices), GREY, dashes, linewidth=0.8))
+        chart.name(name, axes.vlines(times_s, -0.5, len(devices), GREY, ls=dashes, linewidth=0.8))
     label_axes(axes, "time_s")
     caption = f"Rounds {shown.index[0]} to {shown.index[-1]}. A job's mark shows its update's fate."
     page.figure("timeline", "Timeline", caption, chart)
@@ -69,7 +69,9 @@ def _draw_jobs(
     for (phase, colour), begin_s, end_s in zip(_PHASES.items(), times_s, times_s[1:], strict=False):
         chart.name(phase, axes.hlines(jobs["row"], begin_s, end_s, colour, linewidth=8))
     if data_cache:
-        chart.name("idle collecting", axes.hlines(jobs["row"], *times_s[3:], GREEN, linewidth=1))
+        chart.name(
+            "idle collecting", axes.hlines(jobs["row"], times_s[3], times_s[4], GREEN, linewidth=1)
+        )
     for fate, (marker, colour) in _FATES.items():
         if len(ended := jobs[(jobs["fate"] == fate) & jobs["end_s"].between(*axes.get_xlim())]):
             (marks,) = axes.plot(

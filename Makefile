@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 -q
+POLICIES := scheduler/agefl_scheduler/policies
+
+.PHONY: run install test test-slow lint bench policies
+
+run: install
+	$(BIN)/agefl run
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[ray,dev]'
+	touch $@
+
+test: install
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow --dist worksteal
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# pfl pins older packages than ours, so it gets an environment of its own on top of .venv.
+.venv-peers/.installed: .venv/.installed
+	$(BIN)/python -m venv .venv-peers
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(.venv-peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/agefl.pth"
+	.venv-peers/bin/python -m pip install --quiet pfl==0.6.0
+	touch $@
+
+bench: .venv-peers/.installed
+	$(BIN)/python benchmarks/peers.py
+
+policies: install
+	$(BIN)/agefl train demo --agent ppo --set agent.preset=general --out runs/general-ppo
+	$(BIN)/agefl train iiot --agent sddqn --set agent.preset=general --out runs/general-sddqn
+	cp runs/general-ppo/policy.safetensors $(POLICIES)/ppo.safetensors
+	cp runs/general-sddqn/policy.safetensors $(POLICIES)/sddqn.safetensors

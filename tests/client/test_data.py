@@ -1,0 +1,107 @@
+import urllib.request
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import agefl
+from agefl_client.buffer import draw, fill_buffer
+from agefl_client.drift import rotate
+from agefl_client.partitions import partition
+from agefl_client.settings import Learning
+from agefl_sim.wire import Assignment
+from tests.support import played
+
+LABELS = np.arange(2000) % 10
+
+
+@given(
+    st.sampled_from(["iid", "dirichlet", "shards"]),
+    st.sampled_from([0.01, 0.5, 100.0]),
+    st.integers(1, 100),
+    st.integers(0, 99),
+)
+def test_every_sample_has_one_owner_and_no_device_is_empty(kind, alpha, devices, seed):
+    parts = partition(LABELS, devices, Learning(partition=kind, alpha=alpha), seed)
+    assert len(parts) == devices and min(map(len, parts)) > 0
+    assert sorted(np.concatenate(parts)) == list(range(2000))
+
+
+@pytest.mark.parametrize(
+    "settings", [Learning(partition="shards"), Learning(partition="dirichlet", alpha=0.01)]
+)
+def test_skewed_partitions_hold_few_classes(settings):
+    assert np.median([len(set(LABELS[part])) for part in partition(LABELS, 10, settings, 0)]) <= 3
+
+
+@given(st.integers(1, 1500), st.integers(0, 5))
+def test_a_source_is_an_endless_series_of_shuffles(size, turn):
+    assert sorted(draw(size, turn * size, size, 0, 0)) == list(range(size))
+    assert draw(size, 7, 30, 0, 0).tolist() == draw(size, 0, 37, 0, 0)[7:].tolist()
+
+
+@pytest.mark.parametrize(
+    ("collected", "stamps_s", "first"), [(2, [12, 14, 20.5], 5), (5, [16, 18, 20], 7)]
+)
+def test_a_buffer_holds_the_latest_samples_and_then_the_missing_ones(collected, stamps_s, first):
+    job = Assignment(**dict.fromkeys(Assignment._fields, 1))._replace(
+        open_s=20,
+        cpu_hz=2,
+        buffer_samples=3,
+        taken=5,
+        collected=collected,
+        collect_start_s=10,
+        collect_period_s=2,
+    )
+    buffer = fill_buffer(job, partition_size=50, seed=0)
+    assert buffer.stamps_s.tolist() == stamps_s
+    assert buffer.places.tolist() == draw(50, first, 3, 0, 1).tolist()
+
+
+def test_drift_turns_each_image_by_its_own_time():
+    images = torch.rand(2, 1, 6, 6)
+    turned = rotate(images, torch.tensor([0.0, 45.0]), deg_per_s=2)
+    torch.testing.assert_close(
+        turned, torch.stack([images[0], images[1].rot90(1, (1, 2))]), atol=1e-5, rtol=0
+    )
+
+
+def save_npz(**changes):
+    images, labels = np.random.default_rng(0).random((60, 16, 16)), np.arange(60) % 3
+    arrays = {"x_train": images, "y_train": labels, "x_test": images, "y_test": labels} | changes
+    np.savez("data.npz", **{name: array for name, array in arrays.items() if array is not None})
+    return {"learning.dataset": "data.npz", "rounds": 1}
+
+
+def test_the_cnn_is_fitted_to_an_npz_file():
+    # 416 + 12,832 + 2,112 + 195 parameters
+    assert played(save_npz()).summary["model_bits"] == 32 * 15_555
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"y_test": None}, "has no y_test"),
+        ({"x_train": np.full((60, 16, 16), np.nan)}, "x_train holds NaN"),
+        ({"y_train": np.arange(60) - 1}, "labels in y_train must be whole numbers"),
+        ({"y_test": np.arange(60)}, "y_test has the label 59"),
+        ({"y_train": np.zeros(59)}, "each sample needs one class number"),
+        ({"x_test": np.zeros((60, 20, 20))}, "x_test has samples of shape"),
+        ({"x_train": np.zeros((60, 9)), "x_test": np.zeros((60, 9))}, "needs images"),
+        ({"x_train": np.array([{}] * 60)}, "not a readable .npz"),
+    ],
+)
+def test_data_that_does_not_fit_is_refused_before_training(changes, message):
+    with pytest.raises(agefl.InputError, match=message):
+        played(save_npz(**changes))
+
+
+def test_a_failed_download_says_where_to_put_the_files(monkeypatch):
+    def offline(*arguments, **options):
+        raise urllib.error.URLError("offline")
+
+    monkeypatch.setattr(urllib.request, "urlopen", offline)
+    with pytest.raises(agefl.InputError, match=r"Put train-images.* in .*here.MNIST.raw"):
+        played({"learning.data_dir": "here"}, "mnist")

@@ -1,0 +1,109 @@
+"""Plug-ins for tests, sound and faulty."""
+
+import os
+import random
+import signal
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from flwr.serverapp.strategy import FedAvg
+from torch import nn
+from torch.utils.data import TensorDataset
+
+from agefl_client.training import sgd
+
+
+def blobs():
+    labels = torch.arange(900) % 3
+    inputs = torch.randn(900, 8) + 2 * torch.eye(8)[labels]
+    return TensorDataset(inputs[:600], labels[:600]), TensorDataset(inputs[600:], labels[600:])
+
+
+def linear():
+    return nn.Linear(8, 3)
+
+
+def normalised():
+    return nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 3))
+
+
+def with_dropout():
+    return nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.3), nn.Linear(16, 3))
+
+
+def jittery(model, inputs, labels, config):
+    time.sleep(random.SystemRandom().random() / 200)
+    return sgd(model, inputs, labels, config)
+
+
+def faulty(model, inputs, labels, config):
+    """In round 2, each of devices 0 to 3 goes wrong in its own way."""
+    metrics = sgd(model, inputs, labels, config)
+    match config["round"], config["device"]:
+        case 2, 0:
+            raise ValueError("flat battery")
+        case 2, 1:
+            model.weight.data[0, 0] = np.nan
+        case 2, 2:
+            return {"num-examples": 0}
+        case 2, 3:
+            model.bias = nn.Parameter(torch.zeros(7))
+    return metrics
+
+
+def raising(model, inputs, labels, config):
+    raise ValueError("flat battery")
+
+
+def dying(model, inputs, labels, config):
+    """Device 1's process is killed in round 2."""
+    if (config["round"], config["device"]) == (2, 1):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return sgd(model, inputs, labels, config)
+
+
+def noting_its_ray_node(model, inputs, labels, config):
+    import ray
+
+    Path(config["notes"], ray.get_runtime_context().get_node_id()).touch()
+    return sgd(model, inputs, labels, config)
+
+
+class Noting(FedAvg):
+    """Sends `notes` to the trainer."""
+
+    def __init__(self, notes):
+        super().__init__()
+        self.notes = notes
+
+    def configure_train(self, server_round, arrays, config, grid):
+        config["notes"] = self.notes
+        return super().configure_train(server_round, arrays, config, grid)
+
+
+class Locked(FedAvg):
+    """Holds state that cannot be saved."""
+
+    def __init__(self):
+        super().__init__()
+        self.lock = threading.Lock()
+
+
+class Crashing(FedAvg):
+    def aggregate_train(self, server_round, replies):
+        os._exit(3)
+
+
+class Wandering:
+    """A selector with random state of its own."""
+
+    def __init__(self):
+        self.generator = np.random.default_rng(1)
+        self.history = []
+
+    def select(self, seen):
+        self.history.append(int(self.generator.integers(6)))
+        return {*self.history[-3:], np.random.randint(6)}

@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+import agefl
+from agefl_scheduler.policy import SHIPPED
+from agefl_scheduler.rounds.ppo import PPO, advantages, clipped_objective
+from agefl_scheduler.settings import PPOSettings
+from agefl_sim.rounds.env import RoundsVectorEnv
+from tests.support import cli, played
+
+BRIEF = {"agent": {"steps": 4096, "envs": 16}}
+
+
+def test_advantages_bootstrap_from_the_state_at_the_cut():
+    gains = advantages(torch.tensor([1.0, 2.0]), torch.tensor([0.5, 1.0, 4.0]), 0.5, 0.5)
+    # The errors are 1 + 0.5 − 0.5 = 1 and 2 + 2 − 1 = 3.
+    assert gains.tolist() == [1 + 0.25 * 3, 3]
+
+
+def test_the_last_return_of_an_episode_holds_the_critics_value():
+    env = RoundsVectorEnv(1)
+    env.reset(seed=0)
+    rollout = PPO(PPOSettings(gamma=0.9), seed=0).play(env)
+    # A new critic says −1 / (1 − γ) = −10, and a round earns about −1.
+    assert rollout.returns[-1].item() == pytest.approx(-1 + 0.9 * -10, abs=0.7)
+
+
+def test_the_ratio_is_clipped_only_where_that_lowers_the_objective():
+    ratio, advantage = torch.tensor([1.5, 0.5, 1.5, 0.5]), torch.tensor([1.0, 1.0, -1.0, -1.0])
+    assert clipped_objective(ratio, advantage, 0.25).tolist() == [1.25, 0.5, -1.5, -0.75]
+
+
+def test_one_seed_trains_one_policy_that_decides_alike_in_a_new_process():
+    for out in "ab":
+        agefl.train(
+            overrides=BRIEF | {"scheduler.fix": "collect_interval"}, out=out, progress=False
+        )
+    assert Path("a/policy.safetensors").read_bytes() == Path("b/policy.safetensors").read_bytes()
+    here = played({"timing_only": True, "scheduler.policy": "a"})
+    assert (
+        cli("run", "--timing-only", "--set", "scheduler.policy=b", "--out", "there").returncode == 0
+    )
+    assert (here.folder / "decisions.csv").read_bytes() == Path("there/decisions.csv").read_bytes()
+    assert set(here.decisions["collect_interval"]) == {6}  # as it was trained
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "does not exist"),
+        (b"not a policy", "is damaged"),
+        ((SHIPPED / "ppo.safetensors").read_bytes()[:-100], "is damaged"),
+        ((SHIPPED / "sddqn.safetensors").read_bytes(), "is a sddqn policy"),
+        (
+            (SHIPPED / "ppo.safetensors").read_bytes().replace(b'format\\": 1', b'format\\": 9'),
+            "upgrade",
+        ),
+    ],
+    ids=["missing", "text", "cut short", "other kind", "newer"],
+)
+def test_a_bad_policy_file_gets_a_clear_error(content, message):
+    if content:
+        Path("policy").write_bytes(content)
+    with pytest.raises(agefl.InputError, match=f"scheduler.policy: .*{message}"):
+        agefl.run(overrides={"scheduler.policy": "policy"}, timing_only=True, progress=False)
+
+
+def test_the_shipped_policies_are_small():
+    assert [path.stat().st_size < 2**20 for path in SHIPPED.glob("*.safetensors")] == [True, True]

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+from flwr.serverapp.strategy import FedAvg
+from safetensors.numpy import load_file
+
+import agefl
+from agefl.engines.strategies import STRATEGIES
+from agefl_server.cache import AgeAwareCache
+from tests.support import LATE, SMALL, played
+
+PRIVACY = {"noise_multiplier": 0.01, "num_sampled_clients": 6}
+OPTIONS = {
+    **{
+        f"DifferentialPrivacy{side}SideFixedClipping": PRIVACY | {"clipping_norm": 5.0}
+        for side in ("Client", "Server")
+    },
+    **{
+        f"DifferentialPrivacy{side}SideAdaptiveClipping": PRIVACY | {"initial_clipping_norm": 5.0}
+        for side in ("Client", "Server")
+    },
+    "FedProx": {"proximal_mu": 0.1},
+    "FedAvgM": {"server_momentum": 0.5},
+}
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"network.close_after": 2}, {"network.model_cache": False}]
+)
+def test_the_strategy_and_the_simulator_settle_real_replies_alike(changes, monkeypatch):
+    settled, play_round = [], AgeAwareCache.play_round
+
+    def noting(*arguments):
+        result = play_round(*arguments)
+        settled.extend(result.settlements)
+        return result
+
+    monkeypatch.setattr(AgeAwareCache, "play_round", noting)
+    updates = played(SMALL | LATE | {"rounds": 40, "network.max_age_s": 1.5} | changes).updates
+    arrived = updates.query("fate not in ('pending', 'aborted')")
+    settled.sort(key=lambda each: (each.round, each.device))
+    assert {"on_time", "too_old"} <= set(arrived["fate"])
+    columns = ["device", "round", "fate", "settled_round"]
+    assert [[getattr(each, name) for name in columns] for each in settled] == arrived[
+        columns
+    ].to_numpy().tolist()
+    # The strategy's ages come from the stamps in the clients' own buffers.
+    np.testing.assert_allclose(
+        np.array([each.age_s for each in settled], dtype=float), arrived["age_s"]
+    )
+
+
+def test_each_used_update_reaches_the_inner_strategy_once_with_its_age():
+    seen = []
+
+    class Noting(FedAvg):
+        def aggregate_train(self, server_round, replies):
+            for metrics in (reply.content["metrics"] for reply in replies):
+                seen.append(
+                    [server_round - metrics["staleness"], metrics["device"], metrics["age_s"]]
+                )
+            return super().aggregate_train(server_round, replies)
+
+    used = played(SMALL | LATE, strategy_name=Noting()).updates.query(
+        "fate in ('on_time', 'cached')"
+    )
+    assert "cached" in set(used["fate"])
+    np.testing.assert_allclose(sorted(seen), used[["round", "device", "age_s"]])
+
+
+@pytest.mark.parametrize("name", [name for name in STRATEGIES if not name.startswith("FedXgb")])
+def test_every_stock_strategy_learns_with_late_updates_and_an_empty_round(name):
+    strategy = {"name": name, "options": OPTIONS.get(name, {})}
+    results = played(SMALL | LATE | {"strategy": strategy, "rounds": 20, "network.deadline_s": 1.1})
+    assert results.summary["error"] is None and results.summary["accuracy"] > 0.6
+    assert results.summary["fates"]["cached"] > 0 and (results.rounds["used"] == 0).any()
+
+
+def test_a_strategy_for_trees_is_refused_with_the_reason():
+    with pytest.raises(agefl.InputError, match="joins XGBoost trees"):
+        played(SMALL | {"strategy.name": "FedXgbBagging"})
+
+
+@pytest.mark.parametrize("name", ["FedAvg", "FedAdam"])
+def test_batch_norm_learns_from_stale_updates(name):
+    changes = {"learning.model": "tests.plugins:normalised", "strategy.name": name, "rounds": 20}
+    results = played(SMALL | LATE | changes)
+    state = load_file(results.folder / "model.safetensors")
+    assert results.summary["accuracy"] > 0.75 and results.summary["fates"]["cached"] > 5
+    assert (state["1.running_var"] > 0).all() and state["0.weight"].dtype == np.float32
+    assert state["1.num_batches_tracked"].dtype == np.int64 and state["1.num_batches_tracked"] > 0
+
+
+def test_a_strategy_chooses_devices_only_when_it_is_allowed_to():
+    half = SMALL | {"strategy.options.fraction_train": 0.5}
+    with pytest.raises(agefl.RunError, match=r"round 1: the strategy sent nothing to device"):
+        played(half)
+    decisions = played(half | {"selection.name": "strategy"}).decisions
+    assert set(decisions.groupby("round")["selected"].sum()) == {3}
+
+
+def test_a_faulty_client_costs_only_its_own_update():
+    changes = {
+        "learning.trainer": "tests.plugins:faulty",
+        "network.deadline_s": 100,
+        "scheduler.name": "fixed",
+    }
+    results = played(SMALL | changes)
+    failed = results.updates.query("fate == 'failed'")
+    assert failed[["round", "device"]].to_numpy().tolist() == [[2, 0], [2, 1], [2, 2], [2, 3]]
+    for reason, cause in zip(
+        failed["reason"], ("flat battery", "NaN", "num-examples is 0", "shape (7,)"), strict=True
+    ):
+        assert cause in reason
+    assert results.summary["error"] is None and results.summary["accuracy"] > 0.75
+
+
+def test_rounds_in_which_every_job_fails_end_the_run_with_the_first_reason():
+    summary = played(SMALL | {"learning.trainer": "tests.plugins:raising"}).summary
+    assert summary["rounds"] == 3
+    assert "first in round 1, device 0" in summary["error"] and "flat battery" in summary["error"]

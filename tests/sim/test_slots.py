@@ -1,0 +1,68 @@
+from dataclasses import dataclass
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agefl_sim.arrays import top
+from agefl_sim.slots.settings import Cell
+from agefl_sim.slots.simulator import SlotSimulator
+
+DEVICES, SLOTS = 5, 30
+cells = st.builds(
+    Cell, devices=st.just(DEVICES), channels=st.integers(1, 5), max_age_slots=st.integers(1, 6)
+)
+
+
+@dataclass
+class Dealt:
+    numbers: np.ndarray  # (slots, 3, cells, devices)
+
+    def fading(self, slot):
+        return self.numbers[slot - 1, 0]
+
+    def arrivals(self, slot):
+        return (1.5 * self.numbers[slot - 1, 1]).astype(int)
+
+
+def steps(cell, numbers):
+    simulator = SlotSimulator(cell, Dealt(numbers), numbers.shape[2])
+    for scores in numbers[:, 2]:
+        seen, chosen = simulator.observe(), top(cell.channels, scores)
+        yield seen, chosen, simulator.step(seen, chosen), simulator.queue
+
+
+def numbers_for(seed, count):
+    return np.random.default_rng(seed).exponential(size=(SLOTS, 3, count, DEVICES))
+
+
+@given(cells, st.integers(0, 999))
+def test_every_packet_is_sent_dropped_or_queued(cell, seed):
+    balance = 0
+    for _, _, figures, queue in steps(cell, numbers_for(seed, 1)):
+        balance += figures.arrived - figures.sent - figures.dropped
+        assert balance == queue.sum()
+
+
+@given(cells, st.integers(0, 999))
+def test_queues_act_as_lists_of_packets_that_are_never_sent_too_old(cell, seed):
+    numbers, queues = numbers_for(seed, 1), [[] for _ in range(DEVICES)]
+    for seen, chosen, figures, _ in steps(cell, numbers):
+        sent, dropped = [], 0
+        for device, ages in enumerate(queues):  # oldest first
+            count = seen.capacity[0, device] * chosen[0, device]
+            sent += ages[:count]
+            dropped += ages[count:].count(cell.max_age_slots)
+            new = [1] * Dealt(numbers).arrivals(seen.slot)[0, device]
+            queues[device] = [age + 1 for age in ages[count:] if age < cell.max_age_slots] + new
+        assert (figures.sent, figures.dropped) == (len(sent), dropped)
+        assert max(sent, default=0) <= cell.max_age_slots
+
+
+@given(cells, st.integers(0, 999))
+def test_a_batch_equals_its_cells_one_by_one(cell, seed):
+    numbers = numbers_for(seed, 3)
+    together = np.array([step[2] for step in steps(cell, numbers)])
+    for index in range(3):
+        alone = [step[2] for step in steps(cell, numbers[:, :, [index]])]
+        np.testing.assert_array_equal(together[:, :, [index]], alone)

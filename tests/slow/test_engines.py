@@ -1,0 +1,167 @@
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import agefl
+from agefl.engines.remote.cluster import ray_environment
+from agefl.engines.remote.processes import free_ports
+from agefl_scheduler.policy import SHIPPED
+from tests.slow.federation import TINY, log_of, superlink, supernode, until
+from tests.support import AGEFL, SMALL, cli, need, played, same_results, sets
+
+NOISY = ("FLWR_TELEMETRY_ENABLED", "FLWR_DISABLE_UPDATE_CHECK", "RAY_USAGE_STATS_ENABLED")
+
+
+def watched(command, interrupt_at=None, **options):
+    """Run a command, check that nothing outlives it, and return its status and output."""
+    log, family = Path(f"log-{time.time_ns()}"), set()
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, stdout=file, stderr=file, **options) as process,
+    ):
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family |= set(psutil.Process(process.pid).children(recursive=True))
+            if interrupt_at and interrupt_at in log.read_text():
+                process.send_signal(signal.SIGINT)
+                interrupt_at = None
+            time.sleep(0.3)
+    assert len(family) > 2 and not [child for child in family if child.is_running()]
+    return process.returncode, log.read_text()
+
+
+@pytest.mark.parametrize("engine", ["ray", "superlink"])
+def test_an_engine_gives_the_local_results_and_connects_to_nothing_outside(engine):
+    need(shutil.which("strace"), "strace")
+    Path("trace.csv").write_text("t,r\n0,20\n1,6\n3,30\n")
+    Path("s.toml").write_text("traces = { files = ['trace.csv'], time_s = 't', rate_mbps = 'r' }")
+    changes = TINY | {"scheduler.policy": shutil.copy(SHIPPED / "ppo.safetensors", "policy")}
+    changes |= {"scheduler.name": "ppo", "network.deadline_s": 1.0, "strategy.name": "FedAdam"}
+    trace = ["strace", "--seccomp-bpf", "-f", "-yy", "-e", "trace=connect,bind", "-o", "calls"]
+    command = [*trace, *AGEFL, "run", "s.toml", "--engine", engine, "--out", "out", *sets(changes)]
+    status, output = watched(command, env={k: v for k, v in os.environ.items() if k not in NOISY})
+    assert status == 0, output
+    local = played(changes, "s.toml")
+    assert same_results("out", local.folder) and local.summary["fates"]["cached"] > 0
+    calls = [
+        line
+        for line in Path("calls").read_text().splitlines()
+        if "connect(" in line and "AF_INET" in line
+    ]
+    assert calls and not [
+        call for call in calls if not re.search(r'"(127\.|::1"|::ffff:127\.)', call)
+    ]
+
+
+@pytest.mark.parametrize("simulated", [True, False])
+def test_a_new_project_gives_the_local_results_under_plain_flwr_run(simulated, processes):
+    agefl.init("project")
+    changes = {
+        "rounds": 2,
+        "network.devices": 2,
+        "network.deadline_s": 0.9,
+        "strategy.rebase": False,
+    }
+    config = f"rounds=2 network.devices=2 network.deadline_s=0.9 strategy.rebase=false out='{Path.cwd()}/out'"
+    command = ["flwr", "run", "project", "lab", "--stream", "--run-config", config]
+    if simulated:
+        processes.environment |= ray_environment(processes.scratch)
+        superlink(processes, "--simulation")
+        command += ["--federation-config", "num-supernodes=2 client-resources-num-cpus=1"]
+    else:
+        address = superlink(processes)
+        for device in range(2):
+            supernode(processes, address, f"partition-id={device}")
+    processes.start("flwr", command).wait(400)
+    assert Path("out/report.html").exists(), log_of(processes, "flwr")
+    assert same_results("out", played(changes, "project/scenario.toml").folder)
+
+
+def test_a_ray_cluster_of_two_nodes_serves_a_run_and_a_comparison(processes):
+    (port,), notes = free_ports(1), Path("notes").resolve()
+    notes.mkdir()
+    start = [
+        "ray",
+        "start",
+        "--num-cpus=1",
+        "--block",
+        "--node-ip-address=127.0.0.1",
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+    ]
+    processes.environment |= ray_environment(processes.scratch)
+    for name, role in (
+        ("head", ["--head", f"--port={port}", "--include-dashboard=false"]),
+        ("second", [f"--address=127.0.0.1:{port}"]),
+    ):
+        processes.start(name, [*start, *role])
+        until(lambda name=name: "Ray runtime started" in log_of(processes, name))
+    cluster = processes.environment | {"RAY_ADDRESS": f"127.0.0.1:{port}"}
+
+    changes = SMALL | {"network.devices": 100, "network.bandwidth_hz": 1e8, "rounds": 2}
+    noting = {
+        "learning.trainer": "tests.plugins:noting_its_ray_node",
+        "strategy.name": "tests.plugins:Noting",
+    }
+    done = cli(
+        "run",
+        "--engine",
+        "ray",
+        "--out",
+        "out",
+        *sets(changes | noting | {"strategy.options.notes": notes}),
+        env=cluster,
+    )
+    assert done.returncode == 0, done.stderr
+    assert len(list(notes.iterdir())) == 2 and same_results("out", played(changes).folder)
+
+    done = cli(
+        "compare",
+        "--ray-address",
+        cluster["RAY_ADDRESS"],
+        "--seeds",
+        2,
+        "--out",
+        "there",
+        *sets(SMALL),
+        env=cluster,
+    )
+    assert done.returncode == 0, done.stderr
+    assert agefl.Results(Path("there")).results.equals(
+        agefl.compare(overrides=SMALL, seeds=2, jobs=1).results
+    )
+
+
+def test_two_runs_at_once_do_not_collide_and_ctrl_c_leaves_nothing():
+    def command(out, rounds):
+        return [*AGEFL, "run", "--engine", "ray", "--out", out, *sets(TINY | {"rounds": rounds})]
+
+    with subprocess.Popen(command("other", 3)) as other:
+        status, output = watched(command("stopped", 400), interrupt_at="Running: round")
+    assert status == 130 and "Traceback" not in output
+    assert other.returncode == 0 and same_results("other", played(TINY).folder)
+
+
+def test_a_run_that_fails_inside_flower_exits_with_1():
+    changes = TINY | {"strategy.name": "tests.plugins:Crashing"}
+    status, output = watched([*AGEFL, "run", "--engine", "ray", *sets(changes)])
+    assert status == 1 and "the run failed inside Flower" in output
+
+
+def test_a_killed_ray_actor_costs_only_its_own_update():
+    changes = TINY | {
+        "learning.trainer": "tests.plugins:dying",
+        "network.deadline_s": 100,
+        "rounds": 4,
+    }
+    done = cli("run", "--engine", "ray", "--out", "out", *sets(changes))
+    failed = agefl.Results(Path("out")).updates.query("fate == 'failed'")
+    assert done.returncode == 0 and failed[["round", "device"]].to_numpy().tolist() == [[2, 1]]

@@ -1,0 +1,106 @@
+"""The figures that the manual promises, at full length."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import agefl
+from tests.support import cli, need, played
+
+MNIST = os.environ.get("AGEFL_TEST_MNIST")
+"""A torchvision root that holds MNIST."""
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+def test_ppo_comes_near_the_optimum_and_starves_no_device():
+    agefl.train(out="ppo", progress=False)
+    results = played(
+        {"scheduler.policy": "ppo", "timing_only": True, "rounds": 10_000, "seed": 500}
+    )
+    assert results.summary["cost"] <= 2.35
+    assert (results.devices.eval("on_time + cached") >= 8000).all()
+
+
+def test_sddqn_comes_near_the_bound():
+    agefl.train(agent="sddqn", out="sddqn", progress=False)
+    assert (
+        played({"scheduler.policy": "sddqn", "slots": 40_000, "seed": 500}, "iiot").summary[
+            "utility"
+        ]
+        >= 13.9
+    )
+
+
+def test_all_of_mnist_is_learnt():
+    need(MNIST, "AGEFL_TEST_MNIST")
+    summary = played({"learning.data_dir": MNIST}, "mnist", workers=2).summary
+    assert summary["accuracy"] >= 0.982 and summary["loss"] <= 0.08
+
+
+def test_the_model_cache_lifts_accuracy_among_stragglers():
+    need(MNIST, "AGEFL_TEST_MNIST")
+    settings = {"learning.data_dir": MNIST, "learning.evaluate_every": 80}
+    results = agefl.compare(
+        "stragglers",
+        overrides=settings,
+        vary={"network.model_cache": [False, True]},
+        seeds=5,
+        jobs=1,
+    )
+    assert results.differences.query("figure == 'accuracy'")["mean"].item() >= 0.05
+
+
+def test_fashion_mnist_loads_through_torchvision():
+    need(FASHION.exists(), "Debian's dataset-fashion-mnist")
+    shutil.copytree(FASHION, "data/FashionMNIST/raw")
+    settings = {"learning": {"dataset": "fashion-mnist", "data_dir": "data"}, "rounds": 10}
+    assert played(settings).summary["accuracy"] > 0.65
+
+
+def assert_opens_alone(folder):
+    """In a browser, with no error and no request."""
+    need(shutil.which("chromium"), "chromium")
+    page = Path(folder, "report.html").resolve()
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --enable-logging=stderr --dump-dom"
+    flags += " --no-sandbox" * (os.geteuid() == 0)
+    command = ["chromium", *flags.split(), f"--user-data-dir={Path.cwd()}/profile", page.as_uri()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    # The page's own policy forbids any request, and an attempt would be reported on the console.
+    assert "default-src 'none'" in done.stdout and "CONSOLE" not in done.stderr
+    assert {source[:5] for source in re.findall(r'src="([^"]*)', done.stdout)} == {"data:"}
+    assert page.stat().st_size < 5 * 2**20
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run --set rounds=3",
+        "run --timing-only --set rounds=20000 --set scheduler.name=fixed",
+        "run --timing-only --set network.devices=1000 --set network.bandwidth_hz=8e8",
+        "run iiot",
+        "train --set agent.steps=20000",
+        "compare --timing-only --vary network.deadline_s=1,2,3",
+    ],
+)
+def test_a_report_opens_offline(command):
+    assert cli(*command.split(), "--out", "out").returncode == 0
+    assert_opens_alone("out")
+
+
+@pytest.mark.parametrize(
+    ("paper", "figures"), [("dual-cache", range(4, 11)), ("iiot", range(2, 8))]
+)
+def test_a_quick_reproduction_draws_the_papers_figures_and_judges_its_claims(paper, figures):
+    done = cli("reproduce", paper, "--quick", "--out", "out")
+    assert done.returncode == 0, done.stderr
+    assert {path.name for path in Path("out/figures").iterdir()} == {
+        f"figure-{number}.pdf" for number in figures
+    }
+    claims = agefl.Results(Path("out")).claims
+    assert "holds" in set(claims["verdict"]) and claims["difference"].notna().mean() > 0.8
+    assert_opens_alone("out")

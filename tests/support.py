@@ -1,0 +1,69 @@
+"""What many tests need. Every test starts in an empty folder of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from agefl.engines.playing import play
+from agefl.progress import silent
+from agefl.results.outputs import Results
+from agefl.scenario.experiment import load
+
+ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests" / "cases"
+AGEFL = [sys.executable, "-m", "agefl"]
+LATE = {"network.deadline_s": 1.3, "network.request_gap_s": 1.0, "scheduler.name": "fixed"}
+"""Settings under which several updates miss their round."""
+SMALL = {"learning.dataset": "tests.plugins:blobs", "learning.model": "tests.plugins:linear"}
+SMALL |= {"network.train_cycles": 3_249_024, "network.model_bits": 1_495_360, "rounds": 8}
+"""A task that trains in milliseconds, with the default model's timing."""
+
+
+def played(overrides=None, scenario="demo", workers=1, **objects):
+    """A run's tables, without the time that its report takes."""
+    folder = Path(tempfile.mkdtemp(dir="."))
+    objects = {key.replace("_", "."): plugin for key, plugin in objects.items()}
+    play(load(scenario, overrides, objects), folder, silent, workers)
+    return Results(folder)
+
+
+def sets(overrides):
+    """Settings as command-line arguments."""
+    return [word for key, value in overrides.items() for word in ("--set", f"{key}={value}")]
+
+
+def cli(*arguments, **options):
+    """The command line, in a process of its own."""
+    command = [*AGEFL, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def with_test_plugins():
+    """Let other processes find `tests.plugins`, as they would a module of the user's."""
+    Path("tests").mkdir()
+    shutil.copy(ROOT / "tests" / "plugins.py", "tests")
+
+
+def same_results(first, second):
+    """Whether two run folders hold the same tables, summary and models, byte for byte."""
+
+    def contents(folder):
+        paths = [
+            path
+            for path in Path(folder).iterdir()
+            if path.suffix in (".csv", ".json", ".safetensors")
+        ]
+        return {path.name: path.read_bytes() for path in paths}
+
+    return "summary.json" in contents(first) and contents(first) == contents(second)
+
+
+def need(available, what):
+    """Skip a test that this machine cannot run, except in CI, where that is a failure."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")

@@ -1,0 +1,23 @@
+import pandas as pd
+import pytest
+
+from tests.support import CASES, played
+
+FEDERATED = sorted(path.parent.name for path in CASES.glob("*/updates.csv"))
+
+
+def assert_tables_match(results, case):
+    for path in (CASES / case).glob("*.csv"):
+        expected = pd.read_csv(path)
+        actual = pd.read_csv(results.folder / path.name)[expected.columns]
+        pd.testing.assert_frame_equal(actual, expected, check_dtype=False, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("timing_only", [True, False])
+@pytest.mark.parametrize("case", FEDERATED)
+def test_a_federated_case_gives_its_tables(case, timing_only):
+    assert_tables_match(played({"timing_only": timing_only}, CASES / case / "scenario.toml"), case)
+
+
+def test_the_iiot_case_gives_its_table():
+    assert_tables_match(played({}, CASES / "iiot" / "scenario.toml"), "iiot")

@@ -1,0 +1,136 @@
+import base64
+import csv
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import agefl
+from agefl.results.intervals import Interval, interval
+from agefl.studies.claims import HIGHER, verdict
+from tests.support import SMALL, cli
+
+FAST = {"jobs": 1, "progress": False}
+TIMED = FAST | {"timing_only": True}
+
+
+def scenario(text):
+    Path("s.toml").write_text(text, encoding="utf-8")
+    return "s.toml"
+
+
+def test_intervals_agree_with_scipy_and_one_value_has_none():
+    sample = [2.1, 2.5, 1.9, 2.4, 2.2]
+    assert interval(sample)[2:] == pytest.approx(stats.ttest_1samp(sample, 0).confidence_interval())
+    assert interval([2.0]).mean == 2 and np.isnan(interval([2.0])[2:]).all()
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "claimed", "expected"),
+    [
+        (0.1, 0.3, HIGHER, "holds"),
+        (-0.1, 0.3, HIGHER, "cannot tell"),
+        (-0.3, -0.1, HIGHER, "does not hold"),
+        (0.0, 0.0, HIGHER, "does not hold"),
+        (np.nan, np.nan, HIGHER, "cannot tell"),
+        (-0.1, 0.1, (-0.2, 0.2), "holds"),
+        (0.1, 0.3, (-0.2, 0.2), "cannot tell"),
+    ],
+)
+def test_a_verdict_needs_the_whole_interval(low, high, claimed, expected):
+    assert verdict(Interval(3, (low + high) / 2, low, high), claimed) == expected
+
+
+def test_variants_are_crossed_with_values_and_paired_by_seed():
+    file = scenario("[variants.A]\n[variants.Same]\n[variants.Fixed]\nscheduler.name = 'fixed'")
+    results = agefl.compare(file, vary={"network.deadline_s": [2, 3]}, seeds=3, **TIMED)
+    runs, differences = results.results, results.differences
+    assert list(runs.columns[:3]) == ["variant", "network.deadline_s", "seed"] and len(runs) == 18
+    assert (differences.query("variant == 'Same'")[["mean", "low", "high"]] == 0).all(axis=None)
+    fixed, first = (
+        runs.query(f"label == '{name}, deadline_s = 3'")["cost"] for name in ("Fixed", "A")
+    )
+    (row,) = differences.query("label == 'Fixed, deadline_s = 3' and figure == 'cost'").itertuples()
+    assert (row.low, row.high) == pytest.approx(stats.ttest_rel(fixed, first).confidence_interval())
+
+
+def test_a_repeated_command_does_only_the_runs_that_are_missing():
+    def finished_at():
+        return {path: path.stat().st_mtime_ns for path in Path("out/runs").rglob("summary.json")}
+
+    assert agefl.compare(out="out", seeds=1, **TIMED).means["low"].isna().all()
+    before = finished_at()
+    assert len(agefl.compare(out="out", seeds=2, **TIMED).results) == 2
+    assert len(before) == 1 and before.items() < finished_at().items()
+
+
+def test_a_failed_run_does_not_lose_the_others():
+    done = cli(
+        "compare",
+        "--timing-only",
+        "--vary",
+        "network.max_age_s=20,0.01",
+        "--seeds",
+        2,
+        "--out",
+        "out",
+    )
+    runs = agefl.Results(Path("out")).results
+    assert done.returncode == 1 and "2 failed" in done.stdout and Path("out/report.html").exists()
+    assert runs["error"].notna().tolist() == [False, False, True, True]
+
+
+def test_time_and_energy_to_a_target_come_from_the_first_test_that_reaches_it():
+    changes = SMALL | {"learning.evaluate_every": 1, "learning.learning_rate": 0.003}
+    results = agefl.compare(overrides=changes, seeds=1, target_accuracy=0.6, **FAST)
+    (run,) = results.results.itertuples()
+    rounds = agefl.Results(results.folder / run.folder).rounds
+    until = rounds[: (rounds["accuracy"] >= 0.6).argmax() + 1]
+    assert 1 < len(until) == run.rounds_to_target
+    assert run.time_to_target_s == pytest.approx(until.eval("open_s + latency_s").iloc[-1])
+    assert run.energy_to_target_j == pytest.approx(until["energy_j"].sum())
+
+
+def test_an_iiot_variant_trains_its_own_policy_and_the_bound_is_shown():
+    text = "kind = 'iiot'\nslots = 300\ncell = {devices = 4, channels = 2, max_age_slots = 3}\nagent.steps = 60\n"
+    results = agefl.compare(
+        scenario(text + "[variants.Own]\ntrain = true\n[variants.Shipped]"), seeds=2, **FAST
+    )
+    runs = results.results
+    assert (
+        set(results.training["label"]) == {"Own"} and (runs["utility"] < runs["bound"] + 0.3).all()
+    )
+    assert len(list(results.folder.glob("policies/*/*/policy.safetensors"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"vary": {"seed": [1, 2]}}, "seed: is shared by all runs"),
+        ({"vary": {"rounds": range(1, 200)}, "seeds": 100}, "19,900 runs; the limit is 10,000"),
+        ({"vary": {"scheduler.name": ["fixed", "fixd"]}}, "'fixd' is unknown"),
+        ({"seeds": 0}, "--seeds: must be"),
+        ({"target_accuracy": 90}, "--target-accuracy: must be"),
+    ],
+)
+def test_a_bad_comparison_is_refused_before_any_run(options, message):
+    with pytest.raises(agefl.InputError, match=message):
+        agefl.compare(**options, **TIMED)
+    assert not Path("runs").exists()
+
+
+def test_names_stay_text_in_every_output():
+    names = ["<script>alert(1)</script>", "=1+1", "_a 5% $x^$ & b"]
+    text = "".join(f"[variants.'{name}']\n" for name in names)
+    results = agefl.compare(scenario(text), seeds=2, **TIMED)
+    folder, html = results.folder, (results.folder / "report.html").read_text(encoding="utf-8")
+    assert "<script>" not in html and "&lt;script&gt;" in html
+    for table in ("results.csv", "tables/cost.csv"):
+        assert "'=1+1" in [row[0] for row in csv.reader((folder / table).read_text().splitlines())]
+    assert results.results["variant"].unique().tolist() == names
+    assert r"\_a 5\% \$x\textasciicircum{}\$ \& b &" in (folder / "tables/cost.tex").read_text()
+    image = base64.b64decode(re.search(r"base64,([^\"]+)", html)[1])
+    assert set(names) <= set(ElementTree.fromstring(image).itertext())

@@ -1,0 +1,105 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import agefl
+from tests.support import ROOT, SMALL, played, same_results
+
+SOURCE = """
+from flwr.serverapp.strategy import FedAvg
+import agefl
+
+class Mine(FedAvg):
+    def __init__(self, fault=None):
+        super().__init__()
+        self.fault = fault
+
+    def decide(self, seen):
+        return agefl.Decision(6, seen.available_hz * (2 if seen.round == 3 and self.fault else 1), 5e6 / 6)
+
+    def select(self, seen):
+        return [0] if seen.round < 3 else {}["missing"]
+
+    def choose(self, seen):
+        return range(seen.slot + 8)
+
+    def aggregate_train(self, server_round, replies):
+        return super().aggregate_train(server_round, replies) if server_round < 3 else 1 / 0
+"""
+
+
+def with_mine(changes, scenario=""):
+    Path("lab").mkdir(exist_ok=True)
+    Path("lab/mine.py").write_text(SOURCE)
+    Path("lab/s.toml").write_text(scenario)
+    return played(changes, "lab/s.toml")
+
+
+def test_a_scheduler_beside_the_scenario_acts_like_a_built_in_one():
+    mine = with_mine({"scheduler.name": "mine:Mine", "timing_only": True})
+    assert mine.rounds.equals(played({"scheduler.name": "fixed", "timing_only": True}).rounds)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"scheduler": {"name": "mine:Mine", "options": {"fault": True}}},
+            "round 3: scheduler mine:Mine: device 0: cpu_hz",
+        ),
+        (
+            {"selection.name": "mine:Mine"},
+            r"(?s)round 3: selection mine:Mine raised KeyError.*mine\.py.*in select",
+        ),
+        (
+            {"strategy.name": "mine:Mine"},
+            r"(?s)round 3: strategy mine:Mine raised ZeroDivisionError.*1 / 0",
+        ),
+        (
+            {"strategy.name": "nowhere:Mine"},
+            "strategy.name: importing nowhere:Mine raised ModuleNotFoundError",
+        ),
+        (
+            {"strategy": {"name": "mine:Mine", "options": {"size": 1}}},
+            "strategy mine:Mine raised TypeError.*size",
+        ),
+    ],
+)
+def test_a_faulty_plug_in_is_named_with_its_own_traceback_alone(changes, message):
+    with pytest.raises((agefl.InputError, agefl.RunError), match=message) as raised:
+        with_mine(SMALL | changes)
+    assert str(ROOT / "testbed") not in str(raised.value) and "site-packages" not in str(
+        raised.value
+    )
+
+
+def test_a_slot_scheduler_cannot_exceed_the_channels():
+    with pytest.raises(agefl.RunError, match="slot 3: scheduler mine:Mine: 11 devices are chosen"):
+        with_mine({"scheduler.name": "mine:Mine"}, "kind = 'iiot'")
+
+
+def test_observations_are_copies():
+    class Selector:
+        def __init__(self, scribbles):
+            self.scribbles = scribbles
+
+        def select(self, seen):
+            for values in [*vars(seen).values(), *vars(seen.fleet).values(), seen.samples]:
+                if self.scribbles and isinstance(values, np.ndarray):
+                    values[...] = 0
+            return [0, 3]
+
+    assert same_results(
+        *(played(SMALL, selection_name=Selector(flag)).folder for flag in (True, False))
+    )
+
+
+@pytest.mark.parametrize(
+    "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
+)
+def test_an_example_runs(example, capsys):
+    summary = runpy.run_path(example, run_name="__main__")["results"].summary
+    assert summary["used"] > 1 if "used" in summary else summary["utility"] > 12
+    assert (summary.get("accuracy") or 1) > 0.6 and capsys.readouterr().out

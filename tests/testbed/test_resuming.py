@@ -1,0 +1,105 @@
+import itertools
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import agefl
+from agefl.engines.playing import play
+from agefl.progress import silent
+from agefl.results import checkpoint
+from agefl.scenario.experiment import load
+from agefl_scheduler.policy import load_policy
+from tests.support import AGEFL, LATE, SMALL, cli, played, same_results, sets, with_test_plugins
+
+STATEFUL = SMALL | LATE | {"strategy.name": "FedAdam", "learning.model": "tests.plugins:normalised"}
+
+
+@pytest.fixture
+def interrupted(monkeypatch):
+    """Plays a run with a checkpoint after every other step, and interrupts it."""
+    save, calls = checkpoint.Checkpoints.save_if_due, itertools.count()
+
+    def every_other(self):
+        self.due_at = 0
+        save(self) if next(calls) % 2 == 0 else self.flush()
+
+    monkeypatch.setattr(checkpoint.Checkpoints, "save_if_due", every_other)
+
+    def interrupt(experiment, after):
+        steps = itertools.count(1)
+
+        def report(done, note):
+            if next(steps) == after:
+                raise KeyboardInterrupt
+
+        Path("out").mkdir(exist_ok=True)
+        with pytest.raises(KeyboardInterrupt):
+            play(experiment, Path("out"), report, 1)
+
+    return interrupt
+
+
+@pytest.mark.parametrize(
+    ("scenario", "changes"),
+    [
+        ("demo", STATEFUL),
+        ("demo", STATEFUL | {"strategy.name": "FedAvgM", "strategy.options.server_momentum": 0.5}),
+        (
+            "demo",
+            SMALL | {"strategy.name": "QFedAvg", "selection": {"name": "highest-loss", "count": 2}},
+        ),
+        ("demo", SMALL | {"selection.name": "strategy", "strategy.options.fraction_train": 0.5}),
+        ("demo", {"timing_only": True, "selection.name": "tests.plugins:Wandering"}),
+        ("iiot", {"slots": 20}),
+    ],
+)
+def test_a_resumed_run_equals_an_uninterrupted_one(scenario, changes, interrupted):
+    experiment = load(scenario, changes)
+    interrupted(experiment, after=4)
+    interrupted(experiment, after=2)
+    notes = []
+    play(experiment, Path("out"), lambda done, note: notes.append(note), 1)
+    assert len(notes) < experiment.scenario.length - 2
+    assert same_results("out", played(changes, scenario).folder)
+
+
+def test_a_plug_in_whose_state_cannot_be_saved_is_named(interrupted):
+    experiment = load("demo", SMALL | {"strategy.name": "tests.plugins:Locked"})
+    interrupted(experiment, after=2)
+    with pytest.raises(agefl.InputError, match=r"cannot be resumed: strategy\.lock is a lock"):
+        play(experiment, Path("out"), silent, 1)
+
+
+def test_resuming_with_other_settings_is_refused():
+    agefl.run(out="out", timing_only=True, progress=False)
+    with pytest.raises(agefl.InputError, match="seed was 0 and is now 1"):
+        agefl.run(out="out", resume=True, overrides={"seed": 1})
+
+
+def stopped(arguments, once, stop):
+    with subprocess.Popen([*AGEFL, *arguments], stderr=subprocess.PIPE, text=True) as process:
+        while not Path(once).exists():
+            assert process.poll() is None
+            time.sleep(0.02)
+        time.sleep(0.2)
+        process.send_signal(stop)
+        assert "Traceback" not in process.stderr.read()
+    return process.returncode
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_process_that_is_stopped_resumes_from_the_command_line(stop):
+    with_test_plugins()
+    changes = STATEFUL | {"rounds": 120}
+    assert stopped(["run", "--out", "out", *sets(changes)], "out/checkpoint.safetensors", stop) != 0
+    assert not Path("out/summary.json").exists()
+    assert cli("run", "--resume", "--out", "out").returncode == 0
+    assert same_results("out", played(changes).folder)
+
+
+def test_an_interrupted_training_leaves_its_best_policy():
+    assert stopped(["train", "iiot", "--out", "out"], "out/training.csv", signal.SIGINT) == 130
+    assert load_policy("out", "sddqn").agent == "sddqn"
