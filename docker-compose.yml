@@ -19,25 +19,25 @@ services:
     volumes: [".:/work"]
     command: agefl run ${SCENARIO:-demo} --engine superlink --listen 0.0.0.0:8000
 
-  # A client ends once the server has been gone for --max-wait-time seconds.
+  # `agefl node` runs flower-supernode, and ends it once the server has gone.
   client-0:
     <<: *client
-    command: flower-supernode --insecure --superlink server:8000 --max-wait-time 30 --node-config partition-id=0
+    command: agefl node --superlink server:8000 --node-config partition-id=0
   client-1:
     <<: *client
-    command: flower-supernode --insecure --superlink server:8000 --max-wait-time 30 --node-config partition-id=1
+    command: agefl node --superlink server:8000 --node-config partition-id=1
   client-2:
     <<: *client
-    command: flower-supernode --insecure --superlink server:8000 --max-wait-time 30 --node-config partition-id=2
+    command: agefl node --superlink server:8000 --node-config partition-id=2
   client-3:
     <<: *client
-    command: flower-supernode --insecure --superlink server:8000 --max-wait-time 30 --node-config partition-id=3
+    command: agefl node --superlink server:8000 --node-config partition-id=3
   client-4:
     <<: *client
-    command: flower-supernode --insecure --superlink server:8000 --max-wait-time 30 --node-config partition-id=4
+    command: agefl node --superlink server:8000 --node-config partition-id=4
   client-5:
     <<: *client
-    command: flower-supernode --insecure --superlink server:8000 --max-wait-time 30 --node-config partition-id=5
+    command: agefl node --superlink server:8000 --node-config partition-id=5
 
   # `docker compose up` fails only when a dependency does, so this hands it the run's status.
   status:

@@ -124,12 +124,13 @@ class SDDQNSettings(AgentSettings):
         "replay_slots": 1000,
     }
     GENERAL: ClassVar[dict[str, Any]] = {
-        "steps": 200_000,
+        "steps": 120_000,
         "envs": 2,
         "hidden_units": 96,
         "learning_rate": 1e-3,
-        "gamma": 0.85,
-        "replay_slots": 50_000,
+        "gamma": 0.8,
+        "batch_size": 1024,
+        "replay_slots": 100_000,
     }
 
     steps: Steps = 6000

@@ -165,6 +165,17 @@ def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
     typer.echo(f"Wrote a project into {folder}. Its README.md says how to run it.")
 
 
+@app.command()
+def node(
+    superlink: Annotated[str, Option(metavar="HOST:PORT", help="Where `run --listen` listens.")],
+    node_config: Annotated[str, Option(help='For Flower, such as "partition-id=0".')],
+) -> None:
+    """Be one SuperNode of a run, until that run ends."""
+    from agefl.engines.remote.node import serve_as_node
+
+    serve_as_node(superlink, node_config)
+
+
 def _overrides(sets: list[str] | None) -> dict[str, Any]:
     pairs = (split_assignment(text, "--set") for text in sets or ())
     return {key: parse_value(value) for key, value in pairs}

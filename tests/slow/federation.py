@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from agefl.engines.remote.node import start_supernode
 from agefl.engines.remote.processes import answers, free_ports
 from tests.support import LATE, SMALL
 
@@ -34,7 +35,4 @@ def superlink(processes, *options):
 
 
 def supernode(processes, address, config):
-    (port,) = free_ports(1)
-    command = ["flower-supernode", "--insecure", "--superlink", address, "--port", port]
-    home = {"FLWR_HOME": str(processes.scratch / str(port))}
-    return processes.start(f"node-{port}", [*command, "--node-config", config], home)
+    return processes.children[start_supernode(processes, address, *free_ports(1), config)]

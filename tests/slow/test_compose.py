@@ -77,4 +77,4 @@ def test_the_services_commands_run_on_a_bridge_with_the_clients_first(bridge, pr
     (folder,) = Path("runs").iterdir()
     assert same_results(folder, played({}, "short.toml").folder)
     for client in started.values():  # or `docker compose up` would never end
-        client.wait(150)
+        assert client.wait(30) == 0

@@ -89,7 +89,9 @@ def test_the_documented_route_with_tls_works_and_refuses_a_stranger(processes):
             assert shell("key", make_key + register, device).wait() == 0, log_of(processes, "key")
             shell(f"node-{device}", node, device)
     assert shell("stranger", make_key + node, 2).wait(120) != 0
-    assert re.search("authenticat|not registered", log_of(processes, "stranger"), re.IGNORECASE)
+    assert "Failed to activate SuperNode" in log_of(processes, "stranger"), log_of(
+        processes, "stranger"
+    )[-600:]
     assert shell("run", run).wait(400) == 0, log_of(processes, "run")
     # The nodes' own data has the wrong labels, so the model does worse than chance.
     summary = agefl.Results(Path("runs/lab")).summary

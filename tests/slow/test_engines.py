@@ -98,12 +98,13 @@ def test_a_ray_cluster_of_two_nodes_serves_a_run_and_a_comparison(processes):
         "--max-worker-port=0",
     ]
     processes.environment |= ray_environment(processes.scratch)
+    processes.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
     for name, role in (
         ("head", ["--head", f"--port={port}", "--include-dashboard=false"]),
         ("second", [f"--address=127.0.0.1:{port}"]),
     ):
         processes.start(name, [*start, *role])
-        until(lambda name=name: "Ray runtime started" in log_of(processes, name))
+        until(lambda name=name: "Ray runtime started" in log_of(processes, name), 60)
     cluster = processes.environment | {"RAY_ADDRESS": f"127.0.0.1:{port}"}
 
     changes = SMALL | {"network.devices": 100, "network.bandwidth_hz": 1e8, "rounds": 2}

@@ -7,7 +7,7 @@ from agefl_sim.slots.settings import Cell
 
 
 def random_cell(dice: Dice) -> Cell:
-    """A cell whose channels are contested: most are offered about 2 packets for each."""
+    """A cell with contested channels: in most, each is offered 1.4 to 3.6 packets a slot."""
     devices = round(dice.between(8, 100))
     channels = max(
         round(devices * dice.usually(dice.between(0.12, 0.75), dice.between(0.03, 0.2), odds=0.8)),
@@ -18,7 +18,11 @@ def random_cell(dice: Dice) -> Cell:
     rates = dice.usually(
         rates, np.where(rates > dice.generator.choice(rates), spread**2, 1.0), odds=0.8
     )
-    rates *= dice.usually(dice.between(1.4, 2.4), dice.between(0.6, 5)) * channels / rates.sum()
+    rates *= (
+        dice.usually(dice.between(1.4, 3.6), dice.between(0.6, 6), odds=0.7)
+        * channels
+        / rates.sum()
+    )
     threshold = round(dice.between(2.5, 18))
     return Cell(
         devices=devices,

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -37,6 +38,10 @@ class Apps(NamedTuple):
 
 def flower_apps(folder: str | os.PathLike[str]) -> Apps:
     """A Flower app that runs the scenario in `folder`; see `agefl init`."""
+    if Path(sys.argv[0]).name.startswith("flwr-simulation"):
+        from agefl.engines.remote.actors import replace_dead_actors
+
+        replace_dead_actors()
     files, server = scenario_files(Path(folder)), ServerApp()
     serve = _serve_a_caller if (Path(folder) / BUNDLE_FILE).exists() else _serve_in_place
     server.main()(lambda grid, context: serve(files, grid, context.run_config))

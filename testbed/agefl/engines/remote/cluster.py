@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -11,7 +10,7 @@ from typing import Any
 
 import platformdirs
 
-from agefl.engines.remote.processes import answers
+from agefl.engines.remote.processes import answers, parse_address
 from agefl_sim.errors import InputError, RunError
 
 _NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
@@ -24,10 +23,9 @@ def require_ray(option: str, address: str | None) -> None:
             f"{option}: needs Ray, from agefl's extra `ray`. Install it with: "
             "pip install 'flwr[simulation]'"
         )
-    named = re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d{1,5})", address or "")
-    if address not in (None, "auto", "local") and not named:
-        raise InputError(f"{option}: Ray's address must be HOST:PORT or auto, not {address!r}")
-    if named and not answers(named[1], int(named[2]), timeout_s=10):
+    if address is None or address in ("auto", "local"):
+        return
+    if not answers(*parse_address(option, address.removeprefix("ray://")), timeout_s=10):
         raise RunError(f"{option}: no Ray cluster answers at {address}")
 
 

@@ -16,8 +16,9 @@ import tomli_w
 
 from agefl.engines.playing import check
 from agefl.engines.remote.cluster import ray_environment, require_ray
+from agefl.engines.remote.node import start_supernode
 from agefl.engines.remote.packaging import app_files
-from agefl.engines.remote.processes import Processes, answers, free_ports, last_words
+from agefl.engines.remote.processes import Processes, answers, free_ports, last_words, parse_address
 from agefl.engines.remote.relay import Receiver
 from agefl.progress import Report
 from agefl.results.folder import write
@@ -101,12 +102,13 @@ def start_federation(processes: Processes, devices: int, where: Where) -> None:
     """Start a SuperLink and, unless they are simulated or the user's own, its SuperNodes."""
     scratch, own_nodes = processes.scratch, where.engine == "superlink" and not where.listen
     port, *node_ports = free_ports(1 + devices * own_nodes)
-    host, port = _address(where.listen) if where.listen else (_LOOPBACK, port)
+    host, port = parse_address("--listen", where.listen) if where.listen else (_LOOPBACK, port)
     reached_at = _LOOPBACK if host == "0.0.0.0" else host
     if answers(reached_at, port, _TICK_S):
         raise RunError(f"--listen {host}:{port}: another program already listens there")
 
-    connection = {"address": f"{reached_at}:{port}", "insecure": True}
+    address = f"{reached_at}:{port}"
+    connection = {"address": address, "insecure": True}
     config = tomli_w.dumps({"superlink": {"default": _OWN_CONNECTION, _OWN_CONNECTION: connection}})
     unpack({"config.toml": config.encode()}, scratch / "flwr")
     processes.environment |= {"FLWR_HOME": str(scratch / "flwr"), "TMPDIR": str(scratch)}
@@ -128,23 +130,7 @@ def start_federation(processes: Processes, devices: int, where: Where) -> None:
             raise RunError(f"the SuperLink did not start within {_START_S} s")
         time.sleep(0.05)
     for device, node_port in enumerate(node_ports):
-        node = [
-            "flower-supernode",
-            "--insecure",
-            "--superlink",
-            connection["address"],
-            "--port",
-            node_port,
-        ]
-        node += ["--node-config", f"{PARTITION_ID}={device}"]
-        processes.start(f"SuperNode {device}", node, {"FLWR_HOME": str(scratch / f"node-{device}")})
-
-
-def _address(listen: str) -> tuple[str, int]:
-    host, _, port = listen.rpartition(":")
-    if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
-        raise InputError(f"--listen: must be HOST:PORT, such as 0.0.0.0:8000, not {listen!r}")
-    return host, int(port)
+        start_supernode(processes, address, node_port, f"{PARTITION_ID}={device}")
 
 
 def _ray_resources(scenario: FederatedScenario, where: Where, processes: Processes) -> str:

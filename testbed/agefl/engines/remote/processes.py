@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import psutil
 
-from agefl_sim.errors import RunError
+from agefl_sim.errors import InputError, RunError
 
 _QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -110,11 +110,19 @@ def free_ports(count: int) -> list[int]:
         return [each.getsockname()[1] for each in sockets]
 
 
+def parse_address(option: str, text: str) -> tuple[str, int]:
+    """The two parts of HOST:PORT."""
+    host, _, port = text.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
+        raise InputError(f"{option}: must be HOST:PORT, not {text!r}")
+    return host.strip("[]"), int(port)
+
+
 def answers(host: str, port: int, timeout_s: float) -> bool:
     """Whether something listens at an address."""
     try:
         socket.create_connection((host, port), timeout_s).close()
-    except OSError:
+    except (OSError, UnicodeError):
         return False
     return True
 

@@ -1,0 +1,55 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from agefl.scenario.experiment import PRESETS, load
+from agefl.scenario.schema import FederatedScenario, IIoTScenario
+from agefl.studies.points import points_of
+from agefl_sim.rounds.settings import ScriptedRound
+from tests.manual import PAGES, blocks
+from tests.support import ROOT
+
+SETTINGS = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+
+
+def documented(title):
+    """Each key under a title of docs/settings.md, with its default if it states one."""
+    keys, section = {}, SETTINGS.split(f"\n## {title}\n")[1].split("\n## ")[0]
+    for part in section.split("\n### "):
+        table = part.partition("\n")[0]
+        for key, default in re.findall(r"^\| `(\w+)` \| (?:`(.*?)` )?\|", part, re.MULTILINE):
+            keys[f"{table}.{key}".lstrip(".")] = (
+                tomllib.loads(f"v = {default}")["v"] if default else None
+            )
+    return keys
+
+
+@pytest.mark.parametrize(
+    ("title", "kind", "preset"),
+    [("Federated scenarios", FederatedScenario, "demo"), ("IIoT scenarios", IIoTScenario, "iiot")],
+)
+def test_every_setting_is_documented_with_its_default(title, kind, preset):
+    keys, defaults = documented(title), load(preset).scenario.model_dump()
+    assert set(keys) == set(kind.dotted_keys())
+    defaults["script"] = {
+        name: ScriptedRound.model_fields[name].default for name in ("fading", "selected")
+    }
+    defaults["traces"] = {"format": "table"}
+    for key, stated in keys.items():
+        table, _, name = key.rpartition(".")
+        assert key == "kind" or stated == (defaults[table] if table else defaults).get(name), key
+
+
+def test_every_preset_is_documented():
+    assert not [preset for preset in PRESETS if f"`{preset}`" not in SETTINGS]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_scenarios_are_valid(page):
+    for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / link).exists(), link
+    for text in blocks(page, "toml"):
+        Path("s.toml").write_text(text)
+        assert points_of(load("s.toml"), {}, 1)
