@@ -7,6 +7,9 @@ import torch
 import work
 from torch.nn import functional
 
+from agefl.engines.allocator import keep_freed_memory
+
+keep_freed_memory()
 torch.set_num_threads(1)
 own = threading.local()
 

@@ -38,7 +38,9 @@ def test_a_table_gives_the_same_snrs_however_it_is_saved(text):
 
 def test_columns_by_number_clock_times_decibels_and_a_single_row():
     assert snr_at(
-        [0, 0.5], "0 \t5000\n500  10000\n", {"time_ms": 0, "rate_kbps": 1}
+        [0, 0.5],
+        "# lap 2\nExported: 2026-01-05\n0 \t5000\n500  10000\n",
+        {"time_ms": 0, "rate_kbps": 1},
     ) == pytest.approx([1, 3])
     columns = {"time_s": "at", "time_format": "%H.%M.%S", "snr_db": "snr"}
     assert snr_at([1, 2], "at,snr\n09.59.59,10\n10.00.01,20\n", columns) == pytest.approx([10, 100])

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agefl.engines.allocator import keep_freed_memory
 from agefl.engines.cell import play_cell
 from agefl.engines.federated import play_federated
 from agefl.engines.scheduling import TimelinePlan, build_slot_scheduler
@@ -22,6 +23,7 @@ def play(
 ) -> None:
     """Fill a run folder, up to its summary. A run that fails says why in `summary["error"]`."""
     scenario = experiment.scenario
+    keep_freed_memory()
     with importable(experiment):
         if isinstance(scenario, IIoTScenario):
             play_cell(experiment, scenario, folder, report)

@@ -46,12 +46,12 @@ class Column:
 
 def read_columns(path: Path, text: str, wanted: Sequence[int | str]) -> list[Column]:
     """Columns by header or by number from 0, without the rows in which one of them is missing."""
-    rows = _rows(path, text)
     names = [name for name in wanted if isinstance(name, str)]
+    rows = _rows(path, text, has_header=bool(names))
     if names:
         start, header = _header(path, rows, names)
     else:  # Whatever stands above the first row with a number in it is a title or a header.
-        numeric = (any(map(_STARTS_LIKE_A_NUMBER.match, _at(cells, wanted))) for _, cells in rows)
+        numeric = (_looks_like_data(cells, wanted) for _, cells in rows)
         start = next((row for row, is_data in enumerate(numeric) if is_data), len(rows))
         header = rows[start][1] if start < len(rows) else []
     places = [header.index(_folded(name)) if isinstance(name, str) else name for name in wanted]
@@ -70,7 +70,7 @@ def read_columns(path: Path, text: str, wanted: Sequence[int | str]) -> list[Col
     return [Column(path, lines, list(cells)) for cells in zip(*picked, strict=True)]
 
 
-def _rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
+def _rows(path: Path, text: str, has_header: bool) -> list[tuple[int, list[str]]]:
     lines = [
         (number, line)
         for number, line in enumerate(text.split("\n"), start=1)
@@ -80,7 +80,7 @@ def _rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
     rows: list[tuple[int, list[str]]] = []
     for number, line in lines:
         if line.lstrip().startswith("#"):
-            if rows:  # Only the first line of a file may be a header that is marked as a comment.
+            if rows or not has_header:  # Only a first line may be a header marked as a comment.
                 continue
             line = line.lstrip("# ")
             if _STARTS_LIKE_A_NUMBER.match(line):
@@ -126,5 +126,6 @@ def _folded(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
 
-def _at(cells: list[str], places: Sequence[int | str]) -> list[str]:
-    return [cell for place, cell in enumerate(cells) if place in places]
+def _looks_like_data(cells: list[str], places: Sequence[int | str]) -> bool:
+    wanted = (cell for place, cell in enumerate(cells) if place in places)
+    return any(map(_STARTS_LIKE_A_NUMBER.match, wanted)) and not cells[0].endswith(":")

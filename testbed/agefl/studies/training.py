@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from agefl.engines.agents import agent_for
+from agefl.engines.allocator import keep_freed_memory
 from agefl.progress import Report, progress_bar
 from agefl.results.folder import Out, claim, write, write_summary
 from agefl.results.outputs import Results
@@ -64,6 +65,7 @@ def fit(experiment: Experiment, folder: Path, report: Report, with_baselines: bo
 
     scenario, curve, best = experiment.scenario, [], None
     headline = "utility" if scenario.kind == "iiot" else "cost"
+    keep_freed_memory()
     with importable(experiment), one_thread():
         agent = agent_for(experiment)
         for point in agent.train():

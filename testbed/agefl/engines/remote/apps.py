@@ -15,6 +15,7 @@ from flwr.app import Context
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
+from agefl.engines.allocator import keep_freed_memory
 from agefl.engines.remote.packaging import BUNDLE_FILE, scenario_files
 from agefl.engines.tasks import build_task
 from agefl.scenario.bundle import Files, pack, unpack
@@ -109,6 +110,7 @@ def _task_for(files: _Items, context: Context, classes: int) -> Task:
 def _task(files: _Items, config: _Items, classes: int, own_data: str | None) -> Task:
     """Built once in a process, however many nodes that process plays."""
     torch.set_num_threads(1)
+    keep_freed_memory()
     until_exit = ExitStack()
     atexit.register(until_exit.close)
     folder = Path(until_exit.enter_context(tempfile.TemporaryDirectory(prefix="agefl-node-")))
