@@ -25,9 +25,7 @@ for name in ("agefl/Rounds-v0", "agefl/Slots-v0"):
         env = gymnasium.make_vec(name, 1024, mode)
         env.reset(seed=0)
         rates.append(1024 / seconds_each(partial(env.step, env.action_space.sample()), 2))
-    print(
-        f"{name}: {rates[0]:,.0f} steps a second, against {rates[1]:,.0f}: {rates[0] / rates[1]:.0f}×"
-    )
+    print(f"{name}: {rates[0]:,.0f} steps/s, against {rates[1]:,.0f}: {rates[0] / rates[1]:.0f}×")
 
 for devices in (6, 60, 600, 6000):
     step_ms = {}

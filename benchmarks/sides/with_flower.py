@@ -24,7 +24,8 @@ with tempfile.TemporaryDirectory() as scratch, Processes(Path(scratch)) as proce
     app = shutil.copytree(Path(__file__).parent, Path(scratch, "app"))
     (app / "pyproject.toml").write_text(PROJECT)
     start_federation(processes, job["devices"], Where("ray", None, None, job["cores"]))
-    resources = f"num-supernodes={job['devices']} client-resources-num-cpus=1 init-args-num-cpus={job['cores']}"
+    resources = f"num-supernodes={job['devices']} client-resources-num-cpus=1"
+    resources += f" init-args-num-cpus={job['cores']}"
     command = ["flwr", "run", app, "--stream", "--federation-config", resources]
     for line in processes.start("flwr", command, piped=True).stdout:
         print(line, end="", flush=True)

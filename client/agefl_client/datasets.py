@@ -3,7 +3,6 @@
 import contextlib
 import io
 import tempfile
-import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,11 +118,10 @@ def _read_npz(path: Path, names: tuple[str, ...]) -> list[NDArray[Any]]:
             if missing := [name for name in names if name not in file]:
                 raise InputError(f"learning.dataset: {path} has no {', '.join(missing)}")
             return [np.asarray(file[name]) for name in names]
-    except (OSError, ValueError, TypeError, EOFError, MemoryError, RuntimeError) as error:
-        cause: Exception = error
-    except (zipfile.BadZipFile, zlib.error, SyntaxError) as error:
-        cause = error
-    raise InputError(f"learning.dataset: {path} is not a readable .npz file of numbers: {cause}")
+    except InputError:
+        raise
+    except Exception as error:  # A damaged archive or header can raise almost anything.
+        raise InputError(f"learning.dataset: {path} is not a readable .npz file: {error}") from None
 
 
 def _checked(arrays: list[NDArray[Any]], name: str, images: bool = True) -> Data:

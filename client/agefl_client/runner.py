@@ -16,7 +16,9 @@ from agefl_sim.wire import State
 
 
 def build_model(make: Callable[..., nn.Module], shape: tuple[int, ...], classes: int) -> nn.Module:
-    """Call a model function, with the data's shape and classes if it asks for arguments."""
+    """Copy a model, or call its function, with the shape and classes if it takes arguments."""
+    if isinstance(make, nn.Module):
+        return copy.deepcopy(make).cpu()
     parameters = inspect.signature(make).parameters.values()
     asks = any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
     model = make(shape, classes) if asks else make()

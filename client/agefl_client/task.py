@@ -33,7 +33,7 @@ _TEST_BATCH = 250
 class Parts:
     """The user's own functions; each that is left out is the built-in one."""
 
-    dataset: Callable[[], Any] | None = None
+    dataset: Callable[[], Any] | tuple[Any, Any] | None = None
     model: Callable[..., nn.Module] | None = None
     trainer: Trainer | None = None
     drift: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -68,7 +68,8 @@ class Task:
         if self.parts.dataset is None:
             return datasets.load_named(name, self.settings.data_dir)
         with seeded(derive(self.seed, "dataset")), blame(f"learning.dataset {name}", InputError):
-            return datasets.from_torch(self.parts.dataset(), name)
+            pair = self.parts.dataset() if callable(self.parts.dataset) else self.parts.dataset
+            return datasets.from_torch(pair, name)
 
     @cached_property
     def partitions(self) -> list[Ints]:

@@ -70,7 +70,8 @@ def test_a_new_project_gives_the_local_results_under_plain_flwr_run(simulated, p
         "network.deadline_s": 0.9,
         "strategy.rebase": False,
     }
-    config = f"rounds=2 network.devices=2 network.deadline_s=0.9 strategy.rebase=false out='{Path.cwd()}/out'"
+    config = "rounds=2 network.devices=2 network.deadline_s=0.9 strategy.rebase=false"
+    config += f" out='{Path.cwd()}/out'"
     command = ["flwr", "run", "project", "lab", "--stream", "--run-config", config]
     if simulated:
         processes.environment |= ray_environment(processes.scratch)

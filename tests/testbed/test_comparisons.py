@@ -95,7 +95,8 @@ def test_time_and_energy_to_a_target_come_from_the_first_test_that_reaches_it():
 
 
 def test_an_iiot_variant_trains_its_own_policy_and_the_bound_is_shown():
-    text = "kind = 'iiot'\nslots = 300\ncell = {devices = 4, channels = 2, max_age_slots = 3}\nagent.steps = 60\n"
+    text = "kind = 'iiot'\nslots = 300\nagent.steps = 60\n"
+    text += "cell = {devices = 4, channels = 2, max_age_slots = 3}\n"
     results = agefl.compare(
         scenario(text + "[variants.Own]\ntrain = true\n[variants.Shipped]"), seeds=2, **FAST
     )

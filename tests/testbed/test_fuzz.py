@@ -17,9 +17,9 @@ from tests.support import CASES, SMALL, played
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 BRIEF = {"timing_only": True, "rounds": 3}
-VALUES = "0 -1 1 2 0.5 1e-6 1e-300 1e9 1e15 1e300 nan inf true [] [1] {} {a=1} x a:b : '' 1979-05-27 [[1]] \0".split(
-    " "
-)
+NUMBERS = ["0", "-1", "1", "2", "0.5", "1e-6", "1e-300", "1e9", "1e15", "1e300", "nan", "inf"]
+OTHERS = ["true", "[]", "[1]", "[[1]]", "{}", "{a=1}", "x", "a:b", ":", "''", "1979-05-27", "\0"]
+VALUES = NUMBERS + OTHERS
 
 
 def mangled(content, seed, within=None):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import agefl
+from tests.plugins import blobs, linear
 from tests.support import ROOT, SMALL, played, same_results
 
 SOURCE = """
@@ -17,7 +18,8 @@ class Mine(FedAvg):
         self.fault = fault
 
     def decide(self, seen):
-        return agefl.Decision(6, seen.available_hz * (2 if seen.round == 3 and self.fault else 1), 5e6 / 6)
+        share = 2 if seen.round == 3 and self.fault else 1
+        return agefl.Decision(6, seen.available_hz * share, 5e6 / 6)
 
     def select(self, seen):
         return [0] if seen.round < 3 else {}["missing"]
@@ -78,6 +80,13 @@ def test_a_faulty_plug_in_is_named_with_its_own_traceback_alone(changes, message
 def test_a_slot_scheduler_cannot_exceed_the_channels():
     with pytest.raises(agefl.RunError, match="slot 3: scheduler mine:Mine: 11 devices are chosen"):
         with_mine({"scheduler.name": "mine:Mine"}, "kind = 'iiot'")
+
+
+def test_a_model_and_data_sets_can_be_passed_as_they_are():
+    model = linear()
+    before = model.weight.clone()
+    results = played({"rounds": 3}, learning_model=model, learning_dataset=blobs())
+    assert results.summary["accuracy"] > 0.7 and model.weight.equal(before)
 
 
 def test_observations_are_copies():

@@ -44,7 +44,8 @@ def test_a_run_that_uses_nothing_exits_with_1_and_says_what_to_change():
 
 
 def test_a_timing_only_run_loads_neither_torch_nor_flower():
-    code = "import agefl, sys; agefl.run(timing_only=True); assert not {'torch', 'flwr'} & set(sys.modules)"
+    code = "import agefl, sys; agefl.run(timing_only=True)\n"
+    code += "assert not {'torch', 'flwr'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

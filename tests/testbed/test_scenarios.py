@@ -65,6 +65,12 @@ def test_paths_in_a_file_start_at_that_file():
     assert load("inner/s.toml").scenario.learning.data_dir == str(Path("inner/data").resolve())
 
 
+def test_an_agents_preset_can_be_changed_in_a_stored_scenario():
+    Path("s.toml").write_bytes(pack(load("iiot", {"agent.steps": 5}))["scenario.toml"])
+    agent = load("s.toml", {"agent.preset": "paper"}).scenario.agent
+    assert (agent.hidden_units, agent.steps) == (1024, 5)
+
+
 def test_values_on_the_command_line_are_toml_or_bare_words():
     assert [parse_value(text) for text in ("2e4", "true", "ppo", "[1, 2]", "a:B")] == [
         2e4,

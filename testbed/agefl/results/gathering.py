@@ -56,7 +56,7 @@ def gather(
         row |= {"error": figures.get("error"), "label": member.label}
         rows.append(row | {"folder": member.folder.relative_to(folder).as_posix()})
         if figures.get("accuracy") is not None and not row["error"]:
-            curves.append(_tests(run).assign(**names))
+            curves.append(model_tests(run).assign(**names))
         if member.policy and member.policy not in errors:
             trainings.append(Results(member.policy).training.assign(**names))
 
@@ -85,7 +85,7 @@ def _figures(run: Results, target_accuracy: float) -> dict[str, Any]:
         ages_s = np.percentile(run.rounds["age_s"], list(AGE_PERCENTILES.values()))
         figures |= dict(zip(AGE_PERCENTILES, ages_s, strict=True))
     if summary.get("accuracy") is not None:
-        reached = _tests(run).query(f"accuracy >= {target_accuracy}")
+        reached = model_tests(run).query(f"accuracy >= {target_accuracy}")
         figures["reached_target"] = int(not reached.empty)
         figures["rounds_to_target"] = reached["round"].min()
         figures["time_to_target_s"] = reached["time_s"].min()
@@ -93,7 +93,7 @@ def _figures(run: Results, target_accuracy: float) -> dict[str, Any]:
     return figures
 
 
-def _tests(run: Results) -> pd.DataFrame:
+def model_tests(run: Results) -> pd.DataFrame:
     """The rounds after which the model was tested, with the time and a device's energy so far."""
     rounds = run.rounds
     tests = rounds.assign(

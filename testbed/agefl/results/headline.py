@@ -31,6 +31,7 @@ def headline(results: Results) -> list[str]:
     return [
         f"Of the paper's {len(verdicts)} claims, {held} hold here, {fell} do not, and for "
         f"{len(verdicts) - held - fell} these runs cannot tell.",
+        *["This was a quick run, whose policies are hardly trained."] * summary["quick"],
         *_runs(results),
     ]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from agefl.scenario.schema import FederatedScenario, IIoTScenario, Scenario
 from agefl.scenario.values import Values, changed, parse_toml, read_text
+from agefl_scheduler.settings import PPOSettings, SDDQNSettings
 from agefl_sim.errors import InputError
 from agefl_sim.settings import suggest
 
@@ -39,7 +40,10 @@ class Experiment:
 
     def with_changes(self, changes: Mapping[str, Any], checked: bool = True) -> "Experiment":
         """A copy with other settings. Paths in `changes` start at the current folder."""
-        values = _with_absolute_paths(changed(self.values, changes), Path.cwd())
+        values = changed(self.values, changes)
+        if _preset_of(values) != _preset_of(self.values):
+            values = changed(_without_preset_values(self.values), changes)
+        values = _with_absolute_paths(values, Path.cwd())
         experiment = Experiment(values, self.folders, self.objects)
         if checked:
             experiment.scenario  # noqa: B018  (refuses bad settings now)
@@ -65,6 +69,22 @@ def load(
     names = {key: _name_of(value) for key, value in objects.items()}
     experiment = Experiment(_with_absolute_paths(values, folders[0]), tuple(folders), objects)
     return experiment.with_changes({**(overrides or {}), **names})
+
+
+def _preset_of(values: Values) -> Any:
+    agent = values.get("agent")
+    return agent.get("preset", "tuned") if isinstance(agent, dict) else "tuned"
+
+
+def _without_preset_values(values: Values) -> Values:
+    """A stored scenario spells out its agent's preset, which would hide any other preset."""
+    if not isinstance(agent := values.get("agent"), dict):
+        return values
+    kind = SDDQNSettings if values.get("kind") == "iiot" else PPOSettings
+    preset = dict(kind.parse({"preset": _preset_of(values)}))
+    return values | {
+        "agent": {key: value for key, value in agent.items() if preset.get(key) != value}
+    }
 
 
 def _name_of(plugin: Any) -> str:

@@ -1,10 +1,12 @@
 """`agefl run`."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from agefl.engines.playing import cores, play
+from agefl.engines.remote.launch import Where, launch
 from agefl.progress import progress_bar
 from agefl.results.folder import Out, claim, is_finished, read_summary
 from agefl.results.outputs import Results
@@ -53,17 +55,12 @@ def run(
     objects = {_PLUGIN_ARGUMENTS[name]: plugin for name, plugin in plugins.items()}
     experiment = timed_only(load(scenario, overrides, objects), timing_only)
     workers = count_of("--workers", cores() if workers is None else workers, MAX_WORKERS)
-    _check_engine(experiment, engine, connection, listen, resume)
+    where = Where(engine, connection, listen, workers)
+    _check_engine(experiment, where, resume)
 
     with claim(out, Path(scenario).stem[:40], pack(experiment), again=resume) as folder:
         if not is_finished(folder):
-            with progress_bar("Running", progress) as report:
-                if engine == "local":
-                    play(experiment, folder, report, workers)
-                else:
-                    from agefl.engines.remote.launch import Where, launch
-
-                    launch(experiment, folder, report, Where(engine, connection, listen, workers))
+            _fill(experiment, folder, where, progress)
         elif read_summary(folder)["command"] != "run":
             raise InputError(f"--out {folder}: holds the results of another command")
         results = draw(folder)
@@ -72,9 +69,21 @@ def run(
     return results
 
 
-def _check_engine(
-    experiment: Experiment, engine: str, connection: str | None, listen: str | None, resume: bool
-) -> None:
+def _fill(experiment: Experiment, folder: Path, where: Where, progress: bool) -> None:
+    try:
+        with progress_bar("Running", progress) as report:
+            if where.engine == "local":
+                play(experiment, folder, report, where.workers)
+            else:
+                launch(experiment, folder, report, where)
+    except KeyboardInterrupt:
+        if progress and where.engine == "local":
+            print(f"To carry on: agefl run --resume --out {folder}", file=sys.stderr)
+        raise
+
+
+def _check_engine(experiment: Experiment, where: Where, resume: bool) -> None:
+    engine, connection, listen, _ = where
     if engine not in ENGINES:
         raise InputError(f"--engine: must be one of {', '.join(ENGINES)}, not {engine!r}")
     if (connection or listen) and engine != "superlink":

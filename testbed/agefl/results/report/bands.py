@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from agefl.results.intervals import interval
-from agefl.results.report.chart import BLACK, BLUE, GREY, Chart, label_axes, line_style
+from agefl.results.report.chart import BLUE, GREY, Chart, label_axes, line_style
 
 _GRID_POINTS = 120
 
@@ -48,9 +48,7 @@ def against_key(means: pd.DataFrame, runs: pd.DataFrame, key: str, figures: Sequ
             _shade(axes, line[key], line["low"], line["high"], style["color"])
         if figure == "utility" and "bound" in runs and runs["bound"].notna().any():
             bounds = runs.groupby(key)["bound"].max()
-            chart.name(
-                "upper bound", axes.plot(bounds, "_", color=BLACK, markersize=16, mew=1.5)[0]
-            )
+            chart.name("upper bound", axes.plot(bounds, "_", color=GREY, markersize=16, mew=2)[0])
         label_axes(axes, key, figure)
     return chart
 

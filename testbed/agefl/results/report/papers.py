@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from agefl.results.digests import claims_table
 from agefl.results.gathering import AGE_PERCENTILES
 from agefl.results.outputs import Results
 from agefl.results.report.bands import against_key, draw_bands, draw_level
-from agefl.results.report.chart import BLACK, BLUE, Chart, label_axes
+from agefl.results.report.chart import BLUE, GREY, Chart, label_axes
 from agefl.results.report.comparison import add_topic
 from agefl.results.report.page import Page
 
@@ -35,7 +36,7 @@ def _dual_cache(page: Page, learning: Results) -> None:
         (6, "Reward with one variable fixed", "reward", _FIXES),
         (7, "Age with one variable fixed", "age_s", _FIXES),
     ):
-        chart = _over_training(results, runs, figure, variants)
+        chart = _over_training(results, runs, [figure], variants)
         page.figure(f"figure-{number}", f"Figure {number}. {title}", _OVER_TRAINING, chart)
     caption = "The median, the quartiles, and 5% to 95% of a round's age; each a mean over seeds."
     page.figure("figure-8", "Figure 8. The spread of age", caption, _age_boxes(runs))
@@ -54,39 +55,50 @@ def _dual_cache(page: Page, learning: Results) -> None:
 def _iiot(page: Page, results: Results) -> None:
     key, runs = "cell.max_age_slots", results.results
     own_cell = runs[runs[key] == results.settings["cell"]["max_age_slots"]]
-    titles = {"utility": "Utility", "aoi": "AoI", "violations": "Violations"}
-    for number, (figure, title) in enumerate(titles.items(), start=2):
-        chart = _over_training(results, own_cell, figure, own_cell["variant"].unique().tolist())
-        if figure == "utility" and own_cell["bound"].notna().any():
-            bound = chart.panels[0].axhline(own_cell["bound"].max(), color=BLACK, linewidth=2)
-            chart.name("upper bound", bound)
-        page.figure(
-            f"figure-{number}", f"Figure {number}. {title} over training", _OVER_TRAINING, chart
-        )
-    caption = "Means over seeds, with 95% bands. The bound is shown where it can be computed."
-    for number, (figure, title) in enumerate(titles.items(), start=5):
-        chart = against_key(results.means, runs, key, [figure])
-        page.figure(
-            f"figure-{number}", f"Figure {number}. {title} against the threshold", caption, chart
-        )
+    variants = own_cell["variant"].unique().tolist()
+    panels = {"Utility": ["utility", "utility"], "AoI": ["aoi"], "Violations": ["violations"]}
+    for number, (title, figures) in enumerate(panels.items(), start=2):
+        chart = _over_training(results, own_cell, figures, variants)
+        if title == "Utility" and own_cell["bound"].notna().any():
+            for axes in chart.panels:
+                chart.name("upper bound", axes.axhline(own_cell["bound"].max(), color=GREY, lw=2))
+        caption = _OVER_TRAINING + _zoom_in(chart)
+        page.figure(f"figure-{number}", f"Figure {number}. {title} over training", caption, chart)
+    for number, (title, figures) in enumerate(panels.items(), start=5):
+        chart = against_key(results.means, runs, key, figures)
+        caption = "Means over seeds, with 95% bands." + _zoom_in(chart)
+        title = f"Figure {number}. {title} against the threshold"
+        page.figure(f"figure-{number}", title, caption, chart)
     add_topic(page, results, "utility", drawn=False)
 
 
+def _zoom_in(chart: Chart) -> str:
+    """Let a second panel show only the best utilities, since the worst have no lower limit."""
+    if len(chart.panels) == 1:
+        return ""
+    axes = chart.panels[1]
+    best = np.nanmax(np.concatenate([np.asarray(line.get_ydata(), float) for line in axes.lines]))
+    axes.set_ylim(best - 0.25 * abs(best) - 0.1, best + 0.02 * abs(best) + 0.1)
+    return " The right panel enlarges the top of the left."
+
+
 def _over_training(
-    results: Results, runs: pd.DataFrame, figure: str, variants: Sequence[str]
+    results: Results, runs: pd.DataFrame, figures: Sequence[str], variants: Sequence[str]
 ) -> Chart:
-    chart = Chart(height=2.8)
-    (axes,), runs = chart.panels, runs[runs["variant"].isin(variants)]
+    chart, runs = Chart(len(figures), height=2.8), runs[runs["variant"].isin(variants)]
     names = dict(zip(runs["label"], runs["variant"], strict=True))
     curves = (
         results.training
         if "training" in results.tables
         else pd.DataFrame(columns=["label", "seed"])
     )
-    draw_bands(chart, axes, curves, "step", figure, names)
-    for index, (label, name) in enumerate(names.items()):
-        if label not in set(curves["label"]):
-            draw_level(chart, axes, name, runs.loc[runs["label"] == label, figure].mean(), index)
+    for axes, figure in zip(chart.panels, figures, strict=True):
+        draw_bands(chart, axes, curves, "step", figure, names)
+        for index, (label, name) in enumerate(names.items()):
+            if label not in set(curves["label"]):
+                draw_level(
+                    chart, axes, name, runs.loc[runs["label"] == label, figure].mean(), index
+                )
     return chart
 
 

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from agefl.results.gathering import FIGURES
+from agefl.results.gathering import FIGURES, model_tests
 from agefl.results.outputs import Results
 from agefl.results.report.chart import BLUE, GREEN, ORANGE, Chart, binned, label_axes
 from agefl.results.report.page import Page
@@ -22,7 +22,7 @@ def fill(page: Page, results: Results) -> None:
         _add_slots(page, results.slots)
     else:
         if summary["accuracy"] is not None:
-            _add_learning(page, results.rounds)
+            _add_learning(page, model_tests(results))
         _add_cost(page, results.rounds, results.settings["cost"])
         _add_decisions(page, results.head("decisions", _DECISION_ROWS))
         add_timeline(page, results)
@@ -38,9 +38,8 @@ def fill(page: Page, results: Results) -> None:
     page.table("summary", "Summary", "The run's figures.", pd.DataFrame([figures]))
 
 
-def _add_learning(page: Page, rounds: pd.DataFrame) -> None:
-    tests = rounds.assign(time_s=rounds["open_s"] + rounds["latency_s"]).dropna(subset="accuracy")
-    tests, chart = binned(tests[["time_s", "accuracy", "loss"]]), Chart(2)
+def _add_learning(page: Page, tests: pd.DataFrame) -> None:
+    tests, chart = binned(tests), Chart(2)
     for axes, figure in zip(chart.panels, ("accuracy", "loss"), strict=True):
         axes.plot(tests["time_s"], tests[figure], color=BLUE, marker="o" if len(tests) < 50 else "")
         label_axes(axes, "time_s", figure)

@@ -29,7 +29,7 @@ def add_timeline(page: Page, results: Results) -> None:
     notable = jobs[~jobs["fate"].isin(["on_time", "pending"])]
     first = max(notable["round"].min() - 1, 1) if len(notable) else 1
     rounds = results.rounds.set_index("round")
-    first = max(min(first, len(rounds) - _ROUNDS + 1), 1)
+    first = max(min(first, jobs["round"].max() - _ROUNDS + 1), 1)
     closes_s, shown = (
         rounds["open_s"] + rounds["latency_s"],
         rounds.loc[first : first + _ROUNDS - 1],
