@@ -92,6 +92,19 @@ class Locked(FedAvg):
         self.lock = threading.Lock()
 
 
+class Noisy(FedAvg):
+    """Draws from torch's generator when it is built, and from numpy's when it aggregates."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.rand(1).item()
+
+    def aggregate_train(self, server_round, replies):
+        for reply in replies:
+            reply.content["metrics"]["num-examples"] *= 1 + self.scale * np.random.random()
+        return super().aggregate_train(server_round, replies)
+
+
 class Crashing(FedAvg):
     def aggregate_train(self, server_round, replies):
         os._exit(3)

@@ -15,10 +15,19 @@ _GENERATORS = threading.RLock()
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Keep the global generators for this thread alone, and start them from `seed`."""
+    """Keep the global generators for this thread alone, and start them from `seed`.
+
+    They are put back afterwards: on the local engine, the server's strategy draws from them too.
+    """
     with _GENERATORS:
+        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
         seed_globals(seed)
-        yield
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+            torch.set_rng_state(states[2])
 
 
 def draws_numbers(action: Callable[[], object]) -> bool:

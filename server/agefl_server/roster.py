@@ -54,6 +54,7 @@ class Roster:
                 self._enrol(node, reply.content["node"])
             elif reply is not None and reply.error.code != ErrorCode.NODE_UNAVAILABLE:
                 errors.append(str(reply.error.reason))
+                self._asked.remove(node)  # Its data may be ready by the next round.
         return errors
 
     def _enrol(self, node: int, introduction: Any) -> None:

@@ -103,7 +103,7 @@ class WirelessLink:
     def _do_jobs(self, jobs: list[Assignment], instructions: dict[int, Message]) -> list[Failure]:
         """Have the clients train now, and put their updates in flight."""
         roster, timeout_s = self.roster, self.roster.settings.reply_timeout_s
-        roster.refresh()
+        errors = roster.refresh()
         messages = {}
         for job in jobs:
             if job.device in roster.node_of:
@@ -121,7 +121,7 @@ class WirelessLink:
             started_on = record_of(instructions[device].content, ArrayRecord)
             reply = replies.get(device)
             if device not in messages:
-                reason = "its node is not connected"
+                reason = "; one says: ".join(["it has no working node", *errors[:1]])
             elif reply is None:
                 reason = f"no reply within {timeout_s:g} s (nodes.reply_timeout_s)"
             elif not (reason := fault_in(reply, started_on, EXAMPLES) or ""):

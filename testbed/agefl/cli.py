@@ -1,6 +1,7 @@
 """The command line: a thin layer over the functions of the same names in `agefl`."""
 
 import gc
+import shlex
 import signal
 import sys
 import warnings
@@ -92,7 +93,11 @@ def train(
     """Train a scheduler's policy."""
     results = agefl.train(scenario, agent=agent, overrides=_overrides(sets), out=out)
     _show(results)
-    typer.echo(f"To use it, add to a command: --set scheduler.policy={results.folder}")
+    name, policy = (
+        f"scheduler.name={results.summary['agent']}",
+        f"scheduler.policy={results.folder}",
+    )
+    typer.echo(f"To use it, add to a command: --set {name} --set {shlex.quote(policy)}")
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """The progress bar."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,17 @@ Report = Callable[[float, str], None]
 
 def silent(done: float, note: str) -> None:
     """A `Report` that shows nothing."""
+
+
+@contextmanager
+def if_interrupted(way_on: str, shown: bool) -> Iterator[None]:
+    """After Ctrl-C, say how to carry on."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if shown:
+            print(f"To carry on: {way_on}", file=sys.stderr)
+        raise
 
 
 @contextmanager

@@ -81,6 +81,7 @@ def test_a_model_with_too_few_outputs_is_refused():
     [
         {"learning.trainer": "tests.plugins:jittery"},
         {"learning.model": "tests.plugins:with_dropout"},
+        {"learning.trainer": "tests.plugins:jittery", "strategy.name": "tests.plugins:Noisy"},
         {"learning.model": "cnn", "learning.dataset": "mnist-sample", "rounds": 2},
     ],
 )

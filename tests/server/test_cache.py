@@ -90,10 +90,12 @@ def test_with_every_node_on_time_the_cache_equals_plain_fedavg():
         return Message(content, reply_to=message)
 
     with ThreadPoolExecutor(2) as pool:
-        cached = AgeAwareCache(FedAvg())
+        cached, later = AgeAwareCache(FedAvg()), AgeAwareCache(FedAvg())
+        later.start(LocalGrid(app, 4, pool), model(0.3), 5, first_round=4)
         plain, ours = (
             strategy.start(LocalGrid(app, 4, pool), model(0.3), 5).arrays.to_numpy_ndarrays()
             for strategy in (FedAvg(fraction_evaluate=0), cached)
         )
     np.testing.assert_allclose(ours, plain, rtol=1e-12)
     assert cached.fates["fate"].tolist() == ["on_time"] * 20
+    assert later.fates["round"].unique().tolist() == [4, 5]

@@ -13,8 +13,13 @@ from tests.support import ROOT
 def test_an_installed_copy_works_offline_beside_the_users_own_modules(source):
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     offline = ["--no-deps", "--no-build-isolation", "--no-index"]
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
+    if source == "git":
+        leave = shutil.ignore_patterns(".*", "runs", "tests", "__pycache__")
+        package = f"git+{shutil.copytree(ROOT, Path('origin').resolve(), ignore=leave).as_uri()}"
+        git = ["git", "-C", "origin", "-c", "user.name=agefl", "-c", "user.email="]
+        for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Copy"]):
+            subprocess.run([*git, *command], check=True)
+    else:
         subprocess.run([*pip, "wheel", *offline, ROOT], check=True)
         (package,) = Path().glob("*.whl")
     subprocess.run([*pip, "install", *offline, "--target", "installed", package], check=True)

@@ -6,7 +6,7 @@ import pytest
 
 import agefl
 from tests.plugins import blobs, linear
-from tests.support import ROOT, SMALL, played, same_results
+from tests.support import ROOT, SMALL, cli, played, same_results
 
 SOURCE = """
 from flwr.serverapp.strategy import FedAvg
@@ -112,3 +112,27 @@ def test_an_example_runs(example, capsys):
     summary = runpy.run_path(example, run_name="__main__")["results"].summary
     assert summary["used"] > 1 if "used" in summary else summary["utility"] > 12
     assert (summary.get("accuracy") or 1) > 0.6 and capsys.readouterr().out
+
+
+def test_a_scheduler_that_loads_torch_itself_is_seeded():
+    source = "import torch\nclass Mine:\n def __init__(self): self.x = 1 + torch.rand(1).item()\n"
+    Path("mine.py").write_text(source + " def decide(self, seen): return self.x, 1e9, 8e5")
+    for out in "ab":
+        cli("run", "--timing-only", "--set", "scheduler.name=mine:Mine", "--out", out)
+    assert same_results("a", "b")
+
+
+def test_a_drift_that_fails_late_names_the_round_and_loses_nothing():
+    def drift(inputs, times_s):
+        if len(times_s) == 250 and times_s.max() > 0:  # a batch of the test set
+            raise IndexError("the table has run out")
+        return inputs
+
+    with pytest.raises(agefl.RunError, match=r"round 5, testing: learning\.drift .* run out"):
+        agefl.run(overrides=SMALL, drift=drift, out="out", progress=False)
+    assert Path("out/checkpoint.safetensors").exists()
+
+
+def test_highest_loss_needs_a_trainer_that_reports_one():
+    with pytest.raises(agefl.RunError, match="must return a train_loss"):
+        played(SMALL | {"selection.name": "highest-loss"}, learning_trainer=lambda *job: None)

@@ -10,7 +10,9 @@ import agefl
 from agefl.engines.playing import play
 from agefl.progress import silent
 from agefl.results import checkpoint
+from agefl.scenario.bundle import pack, unpack
 from agefl.scenario.experiment import load
+from agefl.studies.batch import Job, do_jobs
 from agefl_scheduler.policy import load_policy
 from tests.support import AGEFL, LATE, SMALL, cli, played, same_results, sets, with_test_plugins
 
@@ -73,6 +75,16 @@ def test_a_plug_in_whose_state_cannot_be_saved_is_named(interrupted):
         play(experiment, Path("out"), silent, 1)
 
 
+def test_a_comparison_starts_a_run_again_if_it_cannot_be_resumed(interrupted):
+    experiment = load("demo", SMALL | {"strategy.name": "tests.plugins:Locked"})
+    unpack(pack(experiment), Path("out"))
+    interrupted(experiment, after=2)
+    assert list(do_jobs([Job(False, experiment, Path("out"))], 1, None, "")) == [
+        (Path("out"), None)
+    ]
+    assert same_results("out", played(SMALL).folder)
+
+
 def test_resuming_with_other_settings_is_refused():
     agefl.run(out="out", timing_only=True, progress=False)
     with pytest.raises(agefl.InputError, match="seed was 0 and is now 1"):
@@ -93,7 +105,7 @@ def stopped(arguments, once, stop):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_process_that_is_stopped_resumes_from_the_command_line(stop):
     with_test_plugins()
-    changes = STATEFUL | {"rounds": 120}
+    changes = STATEFUL | {"rounds": 300}
     assert stopped(["run", "--out", "out", *sets(changes)], "out/checkpoint.safetensors", stop) != 0
     assert not Path("out/summary.json").exists()
     assert cli("run", "--resume", "--out", "out").returncode == 0

@@ -140,7 +140,7 @@ class _Run:
                 )
         hopeless, accuracy, loss = learner.hopeless(), math.nan, math.nan
         if hopeless or self.is_over or number % self.scenario.learning.evaluate_every == 0:
-            accuracy, loss, _ = learner.evaluate(played.close_s)
+            accuracy, loss, _ = learner.evaluate(number, played.close_s)
             self.note = f", accuracy {accuracy:.1%}"
         self.ledger.add(learner.link.outcome, accuracy, loss)
         return hopeless

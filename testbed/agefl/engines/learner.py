@@ -19,6 +19,7 @@ from agefl_client.task import Score, Task
 from agefl_server.aggregation import as_record
 from agefl_server.cache import AgeAwareCache, RoundResult
 from agefl_server.wireless import WirelessLink
+from agefl_sim.errors import AgeflError, RunError
 from agefl_sim.wire import state_of
 
 FAILED_ROUNDS = 3
@@ -88,10 +89,13 @@ class Learner:
                 standing.streak_reason = reason
         return played
 
-    def evaluate(self, now_s: float) -> Score:
+    def evaluate(self, server_round: int, now_s: float) -> Score:
         """Test the global model, and keep it if it is the best so far."""
         standing = self.standing
-        standing.score = self.task.evaluate(state_of(standing.arrays), now_s, self.pool)
+        try:
+            standing.score = self.task.evaluate(state_of(standing.arrays), now_s, self.pool)
+        except AgeflError as error:
+            raise RunError(f"round {server_round}, testing: {error}") from None
         if standing.score.accuracy > standing.best_accuracy:
             standing.best_accuracy, standing.best_arrays = standing.score.accuracy, standing.arrays
         return standing.score

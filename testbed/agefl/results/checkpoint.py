@@ -19,6 +19,10 @@ MIN_INTERVAL_S = 2.0
 MAX_SHARE_OF_TIME = 0.01
 
 
+class UnresumableError(InputError):
+    """A checkpoint cannot be used."""
+
+
 class Checkpoints:
     """Saves some named objects after a run's first step, and then as often as is cheap."""
 
@@ -36,7 +40,7 @@ class Checkpoints:
         header: dict[str, Any] = {"format": FORMAT}
         try:
             header["state"] = {name: saver.save(value, name) for name, value in self.state.items()}
-        except (UnsavableError, RecursionError) as error:  # The run goes on; only resuming is lost.
+        except Exception as error:  # The run goes on; only resuming is lost.
             header["unsavable"], saver.blobs = str(error), []
         header["sizes"] = [len(blob) for blob in saver.blobs]
         parts = {"header": json.dumps(header).encode(), "blobs": b"".join(saver.blobs)}
@@ -60,12 +64,14 @@ class Checkpoints:
             for name, value in self.state.items():
                 loader.load(header["state"][name], value, name)
         except UnsavableError as error:
-            raise InputError(
+            raise UnresumableError(
                 f"--resume: this run cannot be resumed: {error}. Give the plug-in that holds it "
                 "the methods state_dict() and load_state_dict(state)"
             ) from None
         except (safetensors.SafetensorError, LookupError, TypeError, ValueError):
-            raise InputError(f"{self.path}: is damaged; delete it to start from round 1") from None
+            raise UnresumableError(
+                f"{self.path}: is damaged; delete it to start from round 1"
+            ) from None
 
     def discard(self) -> None:
         """Remove the checkpoint of a run that has ended."""

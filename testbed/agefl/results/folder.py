@@ -15,12 +15,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from agefl.scenario.bundle import SCENARIO_FILE
-from agefl.scenario.values import flattened, parse_toml
+from agefl.scenario.values import flattened, parse_toml, user_path
 from agefl_sim.errors import InputError, RunError
 
 FORMAT = 1
 SUMMARY_FILE = "summary.json"
 _LOCK_FILE = ".lock"
+_RESULTS = (".csv", ".safetensors")
 
 Summary = dict[str, Any]
 Out = str | os.PathLike[str] | None
@@ -33,7 +34,7 @@ def claim(out: Out, label: str, inputs: Mapping[str, bytes], again: bool = False
     With `again`, a folder that was started from the same inputs is taken up as it is.
     """
     try:
-        folder = _new_folder(label) if out is None else Path(out).expanduser()
+        folder = _new_folder(label) if out is None else user_path(out)
         was_there = out is not None and folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / _LOCK_FILE)
@@ -54,7 +55,12 @@ def claim(out: Out, label: str, inputs: Mapping[str, bytes], again: bool = False
                 write(folder / name, inputs[name])
         yield folder
     except InputError:
-        if is_new and not any(folder.rglob(SUMMARY_FILE)):  # Refused input leaves nothing.
+        results = {
+            path.relative_to(folder).as_posix()
+            for path in folder.rglob("*")
+            if path.suffix in _RESULTS
+        }
+        if is_new and results <= inputs.keys():  # Input that is refused at once leaves nothing.
             _empty(folder)
         raise
     except OSError as error:
@@ -115,6 +121,12 @@ def read_summary(folder: Path) -> Summary:
     return summary
 
 
+def require_command(folder: Path, command: str) -> None:
+    """Refuse a folder that another command has finished."""
+    if is_finished(folder) and read_summary(folder)["command"] != command:
+        raise InputError(f"--out {folder}: holds the results of another command")
+
+
 def require_readable(format_number: int, path: Path) -> None:
     """Refuse a file from a later release."""
     if format_number > FORMAT:
@@ -136,7 +148,7 @@ def _new_folder(label: str) -> Path:
 
 
 def _is_unused(folder: Path) -> bool:
-    return all(path.name == _LOCK_FILE or path.suffix == ".partial" for path in folder.iterdir())
+    return all(path.name == _LOCK_FILE or path.match(".*.partial") for path in folder.iterdir())
 
 
 def _require_same_inputs(folder: Path, inputs: Mapping[str, bytes], again: bool) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agefl.scenario.schema import FederatedScenario, IIoTScenario, Scenario
-from agefl.scenario.values import Values, changed, parse_toml, read_text
+from agefl.scenario.values import Values, changed, parse_toml, read_text, user_path
 from agefl_scheduler.settings import PPOSettings, SDDQNSettings
 from agefl_sim.errors import InputError
 from agefl_sim.settings import suggest
@@ -56,7 +56,7 @@ def load(
     objects: Mapping[str, Any] | None = None,
 ) -> Experiment:
     """Read a scenario file or a preset, apply `overrides`, and check the result."""
-    path, folders = Path(source).expanduser(), [Path.cwd()]
+    path, folders = user_path(source), [Path.cwd()]
     if path.is_file():
         folders.insert(0, path.resolve().parent)
     elif str(source) in PRESETS:
@@ -96,7 +96,7 @@ def _with_absolute_paths(values: Values, base: Path) -> Values:
     def absolute(path: Any) -> Any:
         if isinstance(path, list):
             return [absolute(each) for each in path]
-        return os.path.normpath(base / os.path.expanduser(path)) if isinstance(path, str) else path  # noqa: PTH111
+        return os.path.normpath(base / user_path(path)) if isinstance(path, str) else path
 
     for table, key in (
         ("scheduler", "policy"),

@@ -11,6 +11,7 @@ from typing import Any
 from agefl.scenario.experiment import Experiment, is_npz
 from agefl.scenario.values import flattened
 from agefl_sim.errors import InputError, blame
+from agefl_sim.seeds import derive, seed_globals
 from agefl_sim.settings import suggest
 
 PLUGIN_KEYS = (
@@ -42,9 +43,9 @@ def find(experiment: Experiment, key: str, name: str, built_in: Collection[str])
         hint = suggest(name, list(built_in)) or f"; use {', '.join([*built_in, 'module:Name'])}"
         raise InputError(f"{key}: {name!r} is unknown{hint}")
     with blame(f"{key}: importing {name}", InputError):
-        return reduce(
-            getattr, attribute.split("."), importlib.import_module(module.removesuffix(".py"))
-        )
+        imported = importlib.import_module(module.removesuffix(".py"))
+        seed_globals(derive(experiment.scenario.seed, key))  # It may only now have loaded torch.
+        return reduce(getattr, attribute.split("."), imported)
 
 
 def instance(plugin: Any, culprit: str, method: str, options: dict[str, Any]) -> Any:

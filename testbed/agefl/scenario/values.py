@@ -1,5 +1,6 @@
 """Settings as nested dicts: reading them from text, and changing them by dotted key."""
 
+import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -11,6 +12,11 @@ import numpy as np
 from agefl_sim.errors import InputError
 
 Values = dict[str, Any]
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A path with `~` expanded. Unlike pathlib, this leaves an unknown user's name as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def read_text(path: Path, max_megabytes: int) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from agefl.engines.playing import cores, play
 from agefl.progress import silent
+from agefl.results.checkpoint import CHECKPOINT_FILE, UnresumableError
 from agefl.results.folder import claim, write_all
 from agefl.scenario.bundle import SCENARIO_FILE, Files, files_in, pack, unpack
 from agefl.scenario.experiment import Experiment, load
@@ -27,7 +28,9 @@ Done = tuple[Path, AgeflError | None]
 """A job's folder, and why it could not be filled."""
 
 
-def do_jobs(jobs: Sequence[Job], processes: int, ray_address: str | None) -> Iterator[Done]:
+def do_jobs(
+    jobs: Sequence[Job], processes: int, ray_address: str | None, way_on: str
+) -> Iterator[Done]:
     """Yield each job as it ends. One that fails does not stop the others."""
     if not jobs:
         return
@@ -43,8 +46,7 @@ def do_jobs(jobs: Sequence[Job], processes: int, ray_address: str | None) -> Ite
         yield from parallel(delayed(_do)(job, workers) for job in jobs)
     except BrokenExecutor:
         raise RunError(
-            "a worker process died, perhaps for lack of memory; repeat the command with fewer "
-            "--jobs, and it skips the runs that have finished"
+            f"a worker died, perhaps for lack of memory; {way_on} and fewer --jobs"
         ) from None
 
 
@@ -54,12 +56,20 @@ def _do(job: Job, workers: int) -> Done:
             if job.is_training:
                 fit(job.experiment, job.folder, silent, with_baselines=False)
             else:
-                play(job.experiment, job.folder, silent, workers)
+                _play(job, workers)
     except AgeflError as error:
         return job.folder, error
     except Exception as error:
         return job.folder, RunError(describe(error))
     return job.folder, None
+
+
+def _play(job: Job, workers: int) -> None:
+    try:
+        play(job.experiment, job.folder, silent, workers)
+    except UnresumableError:
+        (job.folder / CHECKPOINT_FILE).unlink()
+        play(job.experiment, job.folder, silent, workers)
 
 
 def _on_ray(jobs: Sequence[Job], address: str) -> Iterator[Done]:

@@ -12,8 +12,16 @@ from typing import Any
 
 from agefl.engines.agents import RoundAgent, agent_for, upper_bound
 from agefl.engines.playing import cores
-from agefl.progress import progress_bar
-from agefl.results.folder import Out, Summary, claim, is_finished, write, write_summary
+from agefl.progress import if_interrupted, progress_bar
+from agefl.results.folder import (
+    Out,
+    Summary,
+    claim,
+    is_finished,
+    require_command,
+    write,
+    write_summary,
+)
 from agefl.results.gathering import Member, gather
 from agefl.results.outputs import Results
 from agefl.results.report import draw
@@ -47,12 +55,13 @@ def compare(
 
     These are `results` (a row for each run), `means` and `differences`, both with 95% intervals.
     A repeated call with the same `out` skips finished runs. A run that fails has its reason in
-    the column `error`; only if all fail is that raised.
+    the column `error`; an error is raised only if no run left any tables.
     """
     experiment = timed_only(load(scenario, overrides), timing_only)
     comparison = Comparison(experiment, vary or {}, seeds, target_accuracy, jobs, ray_address)
     with claim(out, f"compare-{Path(scenario).stem[:40]}", comparison.inputs, again=True) as folder:
-        write_summary(folder, "compare", comparison.fill(folder, folder / "policies", progress))
+        require_command(folder, "compare")
+        write_summary(folder, "compare", comparison.fill(folder, folder, progress))
         return draw(folder)
 
 
@@ -78,8 +87,13 @@ class Comparison:
         self.points = points_of(self.experiment, self.vary, self.seeds)
         self.inputs = pack(self.experiment, variants=True)
 
-    def fill(self, folder: Path, policies: Path, progress: bool) -> Summary:
-        """Do the runs that are missing, write the tables, and return the summary's figures."""
+    def fill(self, folder: Path, out: Path, progress: bool) -> Summary:
+        """Do the runs that are missing, write the tables, and return the summary's figures.
+
+        `out` is the command's own folder, whose policies all its comparisons share.
+        """
+        # Worker processes outlive a command, and may have started in another folder.
+        folder, policies = folder.resolve(), out.resolve() / "policies"
         write(folder / SCENARIO_FILE, self.inputs[SCENARIO_FILE])
         first_seed = self.experiment.scenario.seed
         members, trainings, runs = [], {}, {}
@@ -98,11 +112,11 @@ class Comparison:
                     Member(point.label, point.reference, point.columns, seed, run, policy)
                 )
 
-        self._do("Training", list(trainings.values()), progress)
+        self._do("Training", list(trainings.values()), out, progress)
         self.errors |= {
             run: self.errors[policy] for run, (_, policy) in runs.items() if policy in self.errors
         }
-        self._do("Comparing", [job for job, _ in runs.values()], progress)
+        self._do("Comparing", [job for job, _ in runs.values()], out, progress)
         if runs.keys() <= self.errors.keys():
             raise self.errors[members[0].folder]
 
@@ -123,12 +137,16 @@ class Comparison:
             "target_accuracy": self.target_accuracy,
         }
 
-    def _do(self, title: str, jobs: list[Job], progress: bool) -> None:
+    def _do(self, title: str, jobs: list[Job], out: Path, progress: bool) -> None:
         missing = [
             job for job in jobs if not is_finished(job.folder) and job.folder not in self.errors
         ]
-        with progress_bar(title, progress and bool(missing)) as report:
-            ended = do_jobs(missing, self.processes, self.ray_address)
+        way_on = f"repeat the command with --out {out}"
+        with (
+            progress_bar(title, progress and bool(missing)) as report,
+            if_interrupted(way_on, progress),
+        ):
+            ended = do_jobs(missing, self.processes, self.ray_address, way_on)
             for done, (folder, error) in enumerate(ended, start=len(jobs) - len(missing) + 1):
                 if error:
                     self.errors[folder] = error

@@ -6,6 +6,7 @@ from pathlib import Path
 from agefl.engines.remote.packaging import app_files
 from agefl.results.folder import write_all
 from agefl.scenario.bundle import files_in
+from agefl.scenario.values import user_path
 from agefl_sim.errors import InputError
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -13,7 +14,7 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 def init(folder: str | os.PathLike[str]) -> Path:
     """Write a scenario, a strategy, a compose file and a Flower app. Nothing is replaced."""
-    folder, files = Path(folder).expanduser(), files_in(_TEMPLATES) | app_files()
+    folder, files = user_path(folder), files_in(_TEMPLATES) | app_files()
     files[".gitignore"] = files[".dockerignore"] = b"runs/\ndata/\n.venv/\n__pycache__/\n"
     if folder.is_file():
         raise InputError(f"{folder}: is a file, not a folder")

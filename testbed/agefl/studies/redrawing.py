@@ -1,17 +1,17 @@
 """`agefl report`."""
 
 import os
-from pathlib import Path
 
 from agefl.results.outputs import Results
 from agefl.results.report import draw
+from agefl.scenario.values import user_path
 from agefl_sim.errors import InputError
 
 
 def report(folder: str | os.PathLike[str]) -> Results:
     """Draw a finished folder's `report.html`, `figures/` and `tables/` again from its tables."""
     try:
-        return draw(Path(folder).expanduser())
+        return draw(user_path(folder))
     except (LookupError, AttributeError, TypeError, ValueError) as error:
         cause = f"{type(error).__name__}: {error}"
         raise InputError(f"{folder}: its summary or tables are damaged ({cause})") from None

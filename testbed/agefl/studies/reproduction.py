@@ -61,7 +61,7 @@ def reproduce(
         whole, timing = planned(experiment, {}), planned(experiment.with_changes(longer), {})
 
     with claim(out, f"reproduce-{name}", whole.inputs, again=True) as folder:
-        fill = partial(Comparison.fill, policies=folder / "policies", progress=progress)
+        fill = partial(Comparison.fill, out=folder, progress=progress)
         summary = fill(whole, folder)
         write_summary(folder, "compare", summary)
         if timing is None:

@@ -1,18 +1,18 @@
 """`agefl run`."""
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from agefl.engines.playing import cores, play
 from agefl.engines.remote.launch import Where, launch
-from agefl.progress import progress_bar
-from agefl.results.folder import Out, claim, is_finished, read_summary
+from agefl.progress import if_interrupted, progress_bar
+from agefl.results.folder import Out, claim, is_finished, require_command
 from agefl.results.outputs import Results
 from agefl.results.report import draw
 from agefl.scenario.bundle import SCENARIO_FILE, pack
 from agefl.scenario.experiment import Experiment, Source, load
+from agefl.scenario.values import user_path
 from agefl.studies.arguments import MAX_WORKERS, count_of, timed_only
 from agefl_sim.errors import InputError, RunError
 
@@ -50,7 +50,7 @@ def run(
     if resume and out is None:
         raise InputError("--resume: needs --out, the folder of the run to carry on")
     if scenario is None:
-        stored = Path(out or "").expanduser() / SCENARIO_FILE
+        stored = user_path(out or "") / SCENARIO_FILE
         scenario = stored if resume and stored.is_file() else "demo"
     objects = {_PLUGIN_ARGUMENTS[name]: plugin for name, plugin in plugins.items()}
     experiment = timed_only(load(scenario, overrides, objects), timing_only)
@@ -59,27 +59,18 @@ def run(
     _check_engine(experiment, where, resume)
 
     with claim(out, Path(scenario).stem[:40], pack(experiment), again=resume) as folder:
+        require_command(folder, "run")
         if not is_finished(folder):
-            _fill(experiment, folder, where, progress)
-        elif read_summary(folder)["command"] != "run":
-            raise InputError(f"--out {folder}: holds the results of another command")
+            with progress_bar("Running", progress) as report:
+                if engine == "local":
+                    with if_interrupted(f"agefl run --resume --out {folder}", progress):
+                        play(experiment, folder, report, workers)
+                else:
+                    launch(experiment, folder, report, where)
         results = draw(folder)
     if error := results.summary.get("error"):
         raise RunError(f"{error}\nThe tables so far are in {folder}")
     return results
-
-
-def _fill(experiment: Experiment, folder: Path, where: Where, progress: bool) -> None:
-    try:
-        with progress_bar("Running", progress) as report:
-            if where.engine == "local":
-                play(experiment, folder, report, where.workers)
-            else:
-                launch(experiment, folder, report, where)
-    except KeyboardInterrupt:
-        if progress and where.engine == "local":
-            print(f"To carry on: agefl run --resume --out {folder}", file=sys.stderr)
-        raise
 
 
 def _check_engine(experiment: Experiment, where: Where, resume: bool) -> None:
