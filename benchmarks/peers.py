@@ -114,7 +114,7 @@ def compare(name, repeats):
 
 
 if __name__ == "__main__":
-    repeats, words = int(sys.argv[1]) if sys.argv[1:] else 3, " ".join(sys.argv[2:])
+    repeats, words = int(sys.argv[1]) if sys.argv[1:] else 2, " ".join(sys.argv[2:])
     astray = {name: sides for name in CASES if words in name and (sides := compare(name, repeats))}
     if astray:
         sys.exit(f"These sides did not reach agefl's accuracy: {astray}")

@@ -23,7 +23,7 @@ def test_it_is_near_the_optimum_and_starves_no_device(name, most):
 )
 def test_the_shipped_policy_serves_other_networks(changes):
     fixed, solver, ppo = (
-        played(TIMING | changes | {"rounds": 300, "scheduler.name": name}).summary["cost"]
+        played(TIMING | changes | {"rounds": 1000, "scheduler.name": name}).summary["cost"]
         for name in ("fixed", "solver", "ppo")
     )
     assert ppo <= min(fixed, 1.05 * solver)

@@ -26,6 +26,7 @@ FAILED_ROUNDS = 3
 FAILED_JOBS = 10
 """A run ends once every job has failed for this many rounds, and this many jobs, in a row."""
 DIVERGED_LOSS_RATIO = 100
+_YOUNG_OBJECTS = 700
 
 
 @contextmanager
@@ -36,6 +37,8 @@ def worker_pool(workers: int) -> Iterator[Executor]:
     torch.set_num_threads(1)
     flower_log.setLevel(logging.ERROR)  # Strategies log several lines a round.
     gc.freeze()  # Some strategies collect garbage for each reply, at 0.2 s with torch loaded.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_YOUNG_OBJECTS)  # Messages hold whole models in reference cycles.
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
     try:
         yield pool
@@ -43,6 +46,7 @@ def worker_pool(workers: int) -> Iterator[Executor]:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
         flower_log.setLevel(level)
+        gc.set_threshold(*thresholds)
         gc.unfreeze()
 
 
