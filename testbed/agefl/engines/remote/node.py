@@ -30,7 +30,7 @@ def serve_as_node(superlink: str, config: str) -> None:
             raise RunError(f"no SuperLink answered at {superlink} within {_WAIT_S} s")
         time.sleep(0.5)
     with tempfile.TemporaryDirectory() as scratch, Processes(Path(scratch)) as processes:
-        name, misses = start_supernode(processes, superlink, *free_ports(1), config), 0
+        name, misses = start_supernode(processes, superlink, free_ports(1)[0], config), 0
         while misses < _MISSES:
             processes.track()
             processes.require_running(name)
