@@ -1,6 +1,7 @@
 """Data sets, held in memory as tensors."""
 
 import contextlib
+import gzip
 import io
 import tempfile
 import zlib
@@ -98,6 +99,7 @@ def _from_torchvision(name: str, root: Path) -> list[NDArray[Any]]:
         # Runs that start together must not download into one folder at once.
         lock = Path(tempfile.gettempdir(), f"agefl-data-{zlib.crc32(bytes(Path.home()))}.lock")
         with FileLock(lock), contextlib.redirect_stdout(io.StringIO()):
+            _unzip_in(root / kind.__name__ / "raw")
             splits = [kind(root, train=train, download=True) for train in (True, False)]
     except (OSError, RuntimeError, ValueError):
         if name == "cifar10":
@@ -110,6 +112,14 @@ def _from_torchvision(name: str, root: Path) -> list[NDArray[Any]]:
             f"in {folder}, or set learning.data_dir to a torchvision root that has it"
         ) from None
     return [np.asarray(array) for split in splits for array in (split.data, split.targets)]
+
+
+def _unzip_in(folder: Path) -> None:
+    """torchvision unzips only its own downloads; Debian's copies have other checksums."""
+    for archive in folder.glob("*.gz"):
+        if not archive.with_suffix("").exists():
+            with contextlib.suppress(EOFError, gzip.BadGzipFile, zlib.error):  # then it downloads
+                archive.with_suffix("").write_bytes(gzip.decompress(archive.read_bytes()))
 
 
 def _read_npz(path: Path, names: tuple[str, ...]) -> list[NDArray[Any]]:
