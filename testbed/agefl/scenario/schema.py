@@ -21,6 +21,7 @@ MAX_STEPS = 10_000_000
 MAX_DECISIONS = 200_000_000
 """Rounds × devices: the rows of `decisions.csv`."""
 
+Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
 Length = Annotated[Whole, Field(ge=1, le=MAX_STEPS)]
 Column = Annotated[int, Field(ge=0)] | str
 
@@ -59,7 +60,7 @@ class FederatedScenario(Settings):
     """Federated rounds over a wireless network."""
 
     kind: Literal["federated"] = "federated"
-    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+    seed: Seed = 0
     rounds: Length = 40
     stop_at_s: Positive | None = None
     timing_only: bool = False
@@ -98,7 +99,7 @@ class IIoTScenario(Settings):
     """Slots in an industrial IoT cell."""
 
     kind: Literal["iiot"]
-    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+    seed: Seed = 0
     slots: Length = 10_000
     cell: Cell = Field(default_factory=Cell)
     scheduler: SlotSchedulerSettings = Field(default_factory=SlotSchedulerSettings)

@@ -100,10 +100,11 @@ class Comparison:
         for point in [_tuned(point, policies) for point in self.points]:
             variant, trained_on = point.columns["variant"], point.trained_on
             name = _folder_name(variant, point.experiment, trained_on)
+            policy_name = _folder_name(variant, trained_on)
             for seed in range(first_seed, first_seed + self.seeds):
                 policy, changes = None, dict[str, Any](seed=seed)
                 if trained_on:
-                    policy = policies / _folder_name(variant, trained_on) / f"seed-{seed}"
+                    policy = policies / policy_name / f"seed-{seed}"
                     trainings[policy] = Job(True, trained_on.with_changes(changes), policy)
                     changes["scheduler.policy"] = policy
                 run = folder / "runs" / name / f"seed-{seed}"
