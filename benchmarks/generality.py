@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 
-from agefl.engines.scheduling import TimelinePlan
-from agefl.engines.tasks import workload_of
+from agefl.build.scheduling import ClockBuilder
+from agefl.build.tasks import workload_of
 from agefl.scenario.experiment import load
 from agefl_scheduler.policy import load_policy
 from agefl_scheduler.slots.baselines import MaxRate, MaxWeight
@@ -63,8 +63,9 @@ SHAPES = (  # devices, channels, arrival rate, threshold
 
 def cost(changes, scheduler):
     experiment = load("demo", {"seed": SEED, "timing_only": True, "scheduler": scheduler} | changes)
-    plan = TimelinePlan(experiment, experiment.scenario)
-    return round_means(plan.build(workload_of(experiment, experiment.scenario)), ROUNDS)["cost"]
+    scenario = experiment.scenario
+    clock = ClockBuilder(experiment, scenario).build(workload_of(experiment, scenario))
+    return round_means(clock.simulator, clock.selector, clock.scheduler, ROUNDS)["cost"]
 
 
 def ppo(policy):

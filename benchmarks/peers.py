@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from agefl.engines.playing import cores
+from agefl.process.threads import cores
 
 SIDES = Path(__file__).parent.resolve() / "sides"
 PEERS_PYTHON = SIDES.parents[1] / ".venv-peers" / "bin" / "python"

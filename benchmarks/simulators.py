@@ -5,7 +5,7 @@ from functools import partial
 
 import gymnasium
 
-from agefl.engines.scheduling import TimelinePlan, build_slot_scheduler
+from agefl.build.scheduling import ClockBuilder, build_slot_scheduler
 from agefl.scenario.experiment import load
 from agefl_scheduler.trials import slot_means
 from agefl_sim.rounds.fleet import DEFAULT_WORKLOAD
@@ -32,8 +32,8 @@ for devices in (6, 60, 600, 6000):
     for name in ("fixed", "solver", "ppo"):
         network = {"devices": devices, "bandwidth_hz": 5e6 * devices / 6}
         experiment = load("demo", {"network": network, "scheduler.name": name})
-        timeline = TimelinePlan(experiment, experiment.scenario).build(DEFAULT_WORKLOAD)
-        step_ms[name] = 1000 * seconds_each(timeline.step)
+        clock = ClockBuilder(experiment, experiment.scenario).build(DEFAULT_WORKLOAD)
+        step_ms[name] = 1000 * seconds_each(partial(clock.simulator.step, None, clock.scheduler))
     experiment = load("iiot", {"cell": {"devices": devices, "channels": devices // 2}})
     scheduler = build_slot_scheduler(experiment, experiment.scenario)
     step_ms["sddqn"] = 20 * seconds_each(

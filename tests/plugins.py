@@ -13,7 +13,7 @@ from flwr.serverapp.strategy import FedAvg
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from agefl_client.training import sgd
+from agefl_client.training.sgd import sgd
 
 
 def blobs():

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from agefl.engines.playing import play
+from agefl.execution.dispatch import execute
 from agefl.progress import silent
-from agefl.results.outputs import Results
+from agefl.runfolder.results import Results
 from agefl.scenario.experiment import load
 
 ROOT = Path(__file__).parents[1]
@@ -28,7 +28,7 @@ def played(overrides=None, scenario="demo", workers=1, **objects):
     """A run's tables, without the time that its report takes."""
     folder = Path(tempfile.mkdtemp(dir="."))
     objects = {key.replace("_", "."): plugin for key, plugin in objects.items()}
-    play(load(scenario, overrides, objects), folder, silent, workers)
+    execute(load(scenario, overrides, objects), folder, silent, workers)
     return Results(folder)
 
 

@@ -7,7 +7,7 @@ import torch
 import work
 from torch.nn import functional
 
-from agefl.engines.allocator import keep_freed_memory
+from agefl.process.allocator import keep_freed_memory
 
 keep_freed_memory()
 torch.set_num_threads(1)

@@ -6,8 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from agefl.engines.remote.launch import Where, start_federation
-from agefl.engines.remote.processes import Processes
+from agefl.engines.launch import Where, start_federation
+from agefl.engines.processes import Processes
 
 PROJECT = """
 [project]

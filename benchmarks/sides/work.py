@@ -27,7 +27,7 @@ def cnn():
 
 def tuned_cnn():
     """The same function, in agefl's order of layers and memory layout."""
-    from agefl_client.models import CNN
+    from agefl_client.models.cnn import CNN
 
     return CNN().to(memory_format=torch.channels_last)
 

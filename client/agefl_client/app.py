@@ -4,28 +4,30 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-from flwr.app import Array, ArrayRecord, Context, Error, Message, MetricRecord, RecordDict
-from flwr.clientapp import ClientApp
-from flwr.common.constant import ErrorCode
-
-from agefl_client.buffer import fill_buffer
-from agefl_client.task import Task
-from agefl_sim.channel import upload_time_s
-from agefl_sim.errors import InputError, RunError, describe
-from agefl_sim.rounds.buffers import job_cycles
-from agefl_sim.wire import (
-    ASSIGNMENT,
-    DATA_TIME,
-    EXAMPLES,
-    PARTITION_ID,
-    Assignment,
-    State,
-    state_of,
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Context,
+    Error,
+    Message,
+    MetricRecord,
+    RecordDict,
 )
+from flwr.clientapp import ClientApp
+
+from agefl_client import protocol
+from agefl_client.data.buffer import fill_buffer
+from agefl_client.protocol import EPOCHS_RUN, EXAMPLES, PARTITION_ID, UPLOAD_BITS, Assignment
+from agefl_client.task import Task
+from agefl_client.training.sgd import Metrics
+from agefl_sim.errors import InputError, RunError, describe
 
 TaskSource = Callable[[Context, int], Task]
-"""Gives a node its prepared task, for the number of classes that the server states."""
+"""Gives a node its task, for the number of classes that the server states."""
+
+_CLIENT_RAISED = 2  # the code that Flower itself gives such an error
+_MOST_WORK = 1e15
 
 
 def client_app(task_for: TaskSource) -> ClientApp:
@@ -36,71 +38,65 @@ def client_app(task_for: TaskSource) -> ClientApp:
     return app
 
 
+def task_record(task: Task) -> ConfigRecord:
+    """What the server tells every node, so that each builds the same model as it did."""
+    return ConfigRecord({"classes": task.classes, "frozen": task.runner.tensors.frozen_checksum})
+
+
 def _answer(
-    handle: Callable[[Task, RecordDict, Context], RecordDict],
+    handle: Callable[[Task, Any, Context], RecordDict],
     task_for: TaskSource,
     message: Message,
     context: Context,
 ) -> Message:
     try:
-        classes: Any = message.content["task"]["classes"]
-        return Message(
-            handle(task_for(context, classes), message.content, context), reply_to=message
-        )
+        classes: Any = message.content[protocol.TASK]["classes"]
+        content = handle(task_for(context, classes), message.content, context)
     except Exception as error:  # Flower would send our traceback; the user needs only theirs.
-        return Message(
-            Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, describe(error)), reply_to=message
-        )
+        return Message(Error(_CLIENT_RAISED, describe(error)), reply_to=message)
+    return Message(content, reply_to=message)
 
 
-def _introduce(task: Task, content: RecordDict, context: Context) -> RecordDict:
+def _introduce(task: Task, content: Any, context: Context) -> RecordDict:
     device = context.node_config.get(PARTITION_ID)
     if not isinstance(device, int) or device < 0:
         raise InputError(f'a node must be started with --node-config "{PARTITION_ID}=N"')
+    if content[protocol.TASK]["frozen"] != task.runner.tensors.frozen_checksum:
+        raise InputError(
+            "learning.model: this node built other frozen parameters than the server. They do not "
+            "travel, so give every machine the same file, and draw them from torch's own generator"
+        )
     samples = len(task.partitions[device]) if device < task.devices else 0
     return RecordDict({"node": MetricRecord({PARTITION_ID: device, EXAMPLES: samples})})
 
 
-def _train(task: Task, content: RecordDict, context: Context) -> RecordDict:
-    records: dict[str, Any] = dict(content)
-    job = Assignment(**records.pop(ASSIGNMENT))
-    del records["task"]
-    start = next(state_of(record) for record in records.values() if isinstance(record, ArrayRecord))
-    config = {
-        key: value
-        for record in records.values()
-        if not isinstance(record, ArrayRecord)
-        for key, value in record.items()
-    }
+def _train(task: Task, content: Any, context: Context) -> RecordDict:
+    job, tensors = Assignment(**content[protocol.ASSIGNMENT]), task.runner.tensors
+    start, config = protocol.state_of(protocol.arrays_of(content)), protocol.config_of(content)
+    partition_size = len(task.partitions[job.device])
+    state, metrics = task.train(job, fill_buffer(job, partition_size, task.seed), start, config)
 
-    buffer = fill_buffer(job, len(task.partitions[job.device]), task.seed)
-    state, metrics = task.train(job, *buffer, start, config)
-    trained = [name for name in state if name not in task.runner.buffers]
-    for name in trained:
-        if state[name].shape != start[name].shape:
-            raise RunError(f"training left {name} with shape {state[name].shape}")
-    with np.errstate(all="ignore"):  # The server refuses an update that is not finite.
-        norm = float(np.sqrt(sum(np.square(state[name] - start[name]).sum() for name in trained)))
-        if "clipping_norm" in config:  # from Flower's client-side differential privacy
-            metrics["norm_bit"] = int(norm > config["clipping_norm"])
-            state |= _clipped(state, start, trained, config["clipping_norm"] / max(norm, 1e-30))
+    trained = {name: state[name] for name in tensors.trained}
+    norm = protocol.change_norm(trained, start)
+    if "clipping_norm" in config:  # from Flower's client-side differential privacy
+        metrics["norm_bit"] = int(norm > config["clipping_norm"])
+        state |= protocol.clipped(trained, start, config["clipping_norm"])
 
-    missing = max(job.buffer_samples - job.collected, 0)
-    cycles = job_cycles(missing, job.buffer_samples, job.collect_cycles, job.train_cycles)
+    metrics.setdefault(UPLOAD_BITS, tensors.bits_of(state))
+    _check_work(metrics)
     reported = {
-        EXAMPLES: job.buffer_samples,
+        # A partition that is smaller than the buffer fills it with repeats, which add no weight.
+        EXAMPLES: min(job.buffer_samples, partition_size),
         "norm": norm,
         **metrics,
-        DATA_TIME: float(buffer.stamps_s.mean()),
-        "compute_s": float(cycles / job.cpu_hz),
-        "upload_s": float(upload_time_s(job.model_bits, job.bandwidth_hz, job.snr)),
     }
     arrays = ArrayRecord({name: Array(values) for name, values in state.items()})
     return RecordDict({"arrays": arrays, "metrics": MetricRecord(reported)})
 
 
-def _clipped(state: State, start: State, names: list[str], scale: float) -> State:
-    return {
-        name: np.asarray(start[name] + (state[name] - start[name]) * min(scale, 1))
-        for name in names
-    }
+def _check_work(metrics: Metrics) -> None:
+    """The job is charged for these, and a user's trainer may have set them."""
+    if not 0 <= metrics[EPOCHS_RUN] <= _MOST_WORK:
+        raise RunError(f"{EPOCHS_RUN} must be a number of at least 0, not {metrics[EPOCHS_RUN]}")
+    if not 0 < metrics[UPLOAD_BITS] <= _MOST_WORK:
+        raise RunError(f"{UPLOAD_BITS} must be a number above 0, not {metrics[UPLOAD_BITS]}")

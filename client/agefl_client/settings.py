@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from agefl_sim.rounds.fleet import DEFAULT_WORKLOAD, Workload
+from agefl_sim.rounds.settings import Epochs
 from agefl_sim.settings import NonNegative, Positive, Settings, Whole
 
+TORCHVISION_CLASSES = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 CNN_WORKLOADS = {
     "mnist-sample": DEFAULT_WORKLOAD,
     "mnist": DEFAULT_WORKLOAD,
@@ -26,7 +28,7 @@ class Learning(Settings):
     shards_per_device: Annotated[Whole, Field(ge=1, le=10**6)] = 2
     model: str = "cnn"
     trainer: str = "sgd"
-    epochs: Annotated[Whole, Field(ge=1, le=10_000)] = 1
+    epochs: Epochs = 1
     batch_size: Annotated[Whole, Field(ge=1, le=10**9)] = 32
     learning_rate: Positive = 0.05
     learning_rate_decay: Annotated[float, Field(gt=0, le=1)] = 1.0

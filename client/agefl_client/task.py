@@ -12,21 +12,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from agefl_client import datasets
-from agefl_client.drift import rotate
-from agefl_client.models import CNN, measure
-from agefl_client.partitions import partition
+from agefl_client.data import datasets
+from agefl_client.data.buffer import Buffer
+from agefl_client.data.drift import rotate
+from agefl_client.data.partitions import partition
+from agefl_client.data.readings import Reading, readings_of
+from agefl_client.models.cnn import CNN
+from agefl_client.models.runner import Runner, build_model
+from agefl_client.models.workload import train_cycles
+from agefl_client.protocol import EPOCHS_RUN, Assignment, State
 from agefl_client.randomness import seeded
-from agefl_client.runner import Runner, build_model, state_from
 from agefl_client.settings import Learning
-from agefl_client.training import Metrics, Trainer, sgd
+from agefl_client.training.sgd import Metrics, Trainer, sgd
 from agefl_sim.arrays import Floats, Ints
 from agefl_sim.errors import InputError, blame
-from agefl_sim.rounds.fleet import Workload
 from agefl_sim.seeds import derive
-from agefl_sim.wire import Assignment, State
 
 _TEST_BATCH = 250
+_TRAINER_SETTINGS = ("epochs", "batch_size", "momentum", "weight_decay")
 
 
 @dataclass(frozen=True)
@@ -48,101 +51,105 @@ class Score(NamedTuple):
 
 
 class Task:
-    """Loads and checks everything once. Its methods may then be called from many threads."""
+    """Loads and checks everything once. Its methods may then be called from many threads.
+
+    Args:
+        settings: The scenario's `[learning]`.
+        parts: The user's own functions.
+        devices: How many devices share the training set.
+        seed: The scenario's seed.
+        classes: The number of classes, which a node is told by the server.
+        own_data: A node's own `.npz` file, in place of its partition.
+
+    Raises:
+        InputError: If the data cannot be read, or does not fit the model.
+    """
 
     def __init__(
-        self, settings: Learning, parts: Parts, devices: int, seed: int, own_data: str | None = None
+        self,
+        settings: Learning,
+        parts: Parts,
+        *,
+        devices: int,
+        seed: int,
+        classes: int | None = None,
+        own_data: str | None = None,
     ) -> None:
         self.settings, self.parts, self.devices, self.seed = settings, parts, devices, seed
         if settings.device != "cpu":
             _require_gpu(settings.device)
-        self.own = datasets.load_own(own_data, settings.dataset) if own_data else None
         self.drift = parts.drift
         if settings.drift_deg_per_s:
             self.drift = partial(rotate, deg_per_s=settings.drift_deg_per_s)
+        self.has_own_data = bool(own_data)
+        with blame(f"the node's data set {own_data}", InputError):
+            own = datasets.load_own(own_data) if own_data else None
+        self.training_set = own or self.data.train
+        self.classes = classes or self.data.classes
+        self.runner = self._fit_the_model()
 
     @cached_property
     def data(self) -> datasets.Data:
         """The scenario's data set, which a node that holds its own data never loads."""
-        name = self.settings.dataset
-        if self.parts.dataset is None:
-            return datasets.load_named(name, self.settings.data_dir)
+        name, make = self.settings.dataset, self.parts.dataset
         with seeded(derive(self.seed, "dataset")), blame(f"learning.dataset {name}", InputError):
-            pair = self.parts.dataset() if callable(self.parts.dataset) else self.parts.dataset
-            return datasets.from_torch(pair, name)
+            if make is None:
+                return datasets.load_named(name, self.settings.data_dir)
+            return datasets.from_torch(make() if callable(make) else make)
 
     @cached_property
     def partitions(self) -> list[Ints]:
         """Each device's sample numbers."""
-        if self.own is not None:
-            return [np.arange(len(self.own))] * self.devices
-        return partition(self.data.train.labels.numpy(), self.devices, self.settings, self.seed)
+        if self.has_own_data:
+            return [np.arange(len(self.training_set))] * self.devices
+        return partition(self.training_set.labels.numpy(), self.devices, self.settings, self.seed)
 
-    def prepare(self, classes: int) -> None:
-        """Build the model, and refuse data that does not fit it."""
-        split = self.own or self.data.train
-        self.classes = classes
-        self.sample, _ = self._collect(split, np.arange(2) % len(split), np.zeros(2))
-        shape, make = tuple(self.sample.shape[1:]), self.parts.model
-        culprit = f"learning.model {self.settings.model}, on samples of shape {shape}"
-        with seeded(derive(self.seed, "model")), blame(culprit, InputError):
-            model = build_model(make, shape, classes) if make else CNN(shape, classes)
-            needed = int(split.labels.max()) + 1
-            self.runner = Runner(model, self.sample, needed, self.settings.device)
-            self.initial_state = state_from(model)
-
-    def workload(self) -> Workload:
-        """What one epoch of this model costs a device."""
-        return measure(self.runner.model, self.sample)
+    def train_cycles(self) -> float:
+        """What one sample costs a device in one epoch."""
+        with seeded(self.seed), blame(f"learning.model {self.settings.model}", InputError):
+            return train_cycles(self.runner.model, self.runner.sample)
 
     def train(
-        self,
-        job: Assignment,
-        places: Ints,
-        stamps_s: Floats,
-        state: State,
-        config: Mapping[str, Any],
+        self, job: Assignment, buffer: Buffer, start: State, sent: Mapping[str, Any]
     ) -> tuple[State, Metrics]:
-        """Train from `state` on a buffer. `config` is what the strategy sent."""
-        settings, seed = self.settings, derive(self.seed, "job", job.device, job.round)
-        samples = self.partitions[job.device][places]
-        inputs, labels = self._collect(self.own or self.data.train, samples, stamps_s, seed)
-        inputs, labels = inputs.to(self.runner.device), labels.to(self.runner.device)
-        config = {
-            **{
-                key: getattr(settings, key)
-                for key in ("epochs", "batch_size", "momentum", "weight_decay")
-            },
-            "learning_rate": settings.learning_rate
-            * settings.learning_rate_decay ** (job.round - 1),
-            **config,
-            "device": job.device,
-            "round": job.round,
-            "seed": seed,
-        }
+        """Train from `start` on a buffer, with the settings that the strategy `sent`.
+
+        Returns what the job uploads, and its metrics.
+        """
+        settings, runner = self.settings, self.runner
+        seed = derive(self.seed, "job", job.device, job.round)
+        samples = self.partitions[job.device][buffer.places]
+        inputs = runner.cast(self._collect(self.training_set, samples, buffer.stamps_s, seed))
+        inputs = inputs.to(runner.device)
+        labels = self.training_set.labels[samples].to(runner.device)
+        decay = settings.learning_rate_decay ** (job.round - 1)
+        config = {key: getattr(settings, key) for key in _TRAINER_SETTINGS}
+        config |= {"learning_rate": settings.learning_rate * decay, **sent}
+        config |= {"device": job.device, "round": job.round, "seed": seed}
+        epochs = config["epochs"] = job.scripted_epochs or config["epochs"]
         if self.parts.trainer is None:
-            model = self.runner.loaded(state).train()
+            model = runner.loaded(start).train()
             with blame(f"learning.model {settings.model}"):
-                metrics = sgd(model, inputs, labels, config, self.runner.forward(model, seed))
+                metrics = sgd(model, inputs, labels, config, runner.forward(model, seed))
         else:
-            model = self.runner.fresh(state).train()
+            model = runner.fresh(start).train()
             with seeded(seed), blame(f"learning.trainer {settings.trainer}"):
                 returned = self.parts.trainer(model, inputs, labels, config) or {}
                 metrics = {name: float(value) for name, value in returned.items()}
-        return state_from(model), metrics
+        return runner.tensors.update_from(model, start), {EPOCHS_RUN: epochs} | metrics
 
     def evaluate(self, state: State, now_s: float, pool: Executor) -> Score:
         """Test a model on the data as it is at `now_s`."""
-        test = self.data.test
+        test, runner = self.data.test, self.runner
 
         @torch.no_grad()
         def scores_from(start: int) -> Tensor:
             samples = slice(start, start + _TEST_BATCH)
             times_s = np.full(len(test.labels[samples]), now_s)
-            inputs, _ = self._collect(test, samples, times_s, start)
-            forward = self.runner.forward(self.runner.loaded(state).eval(), start)
+            inputs = runner.cast(self._collect(test, samples, times_s, start))
+            forward = runner.forward(runner.loaded(state).eval(), start)
             with blame(f"learning.model {self.settings.model}"):
-                return forward(inputs.to(self.runner.device)).cpu()
+                return forward(inputs.to(runner.device)).cpu()
 
         scores = torch.cat(list(pool.map(scores_from, range(0, len(test), _TEST_BATCH))))
         return Score(
@@ -151,21 +158,47 @@ class Task:
             ignores_input=bool(torch.allclose(scores, scores[:1], rtol=1e-5, atol=1e-7)),
         )
 
+    def _fit_the_model(self) -> Runner:
+        """Build the model for the first reading of the samples that it takes."""
+        inputs, refusals = self.training_set.inputs, []
+        is_from_a_file = self.has_own_data or self.parts.dataset is None
+        for reading in readings_of(inputs, self.settings.dataset, is_from_a_file):
+            try:
+                runner = self._runner_for(reading)
+            except InputError as refusal:
+                refusals.append(str(refusal))
+                continue
+            if runner.outputs <= (label := int(self.training_set.labels.max())):
+                raise InputError(
+                    f"learning.model {self.settings.model}: it scores {runner.outputs} classes, "
+                    f"but a label is {label}; give it one output for each class"
+                )
+            return runner
+        raise InputError("\nAlso tried: ".join(list(dict.fromkeys(refusals))[:2]))
+
+    def _runner_for(self, reading: Reading) -> Runner:
+        self.reading, stored = reading, self.training_set.inputs
+        sample = self._collect(self.training_set, np.arange(2) % len(stored), np.zeros(2))
+        shape, make = tuple(sample.shape[1:]), self.parts.model
+        culprit = f"learning.model {self.settings.model}, on samples of shape {shape}"
+        if not sample.is_floating_point():
+            culprit += f" that hold whole numbers from {stored.min()} to {stored.max()}"
+        with seeded(derive(self.seed, "model")), blame(culprit, InputError):
+            model = build_model(make, shape, self.classes) if make else CNN(shape, self.classes)
+            return Runner(model, sample, self.classes, self.settings.device)
+
     def _collect(
         self, split: datasets.Split, samples: Any, times_s: Floats, seed: int = 0
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Tensor:
         """Samples as they were when they were collected."""
-        inputs, labels = split.batch(samples)
+        inputs = self.reading.apply(split.inputs[samples])
         if self.drift is None:
-            return inputs, labels
-        culprit = (
-            f"learning.drift {self.settings.drift}"
-            if self.parts.drift
-            else "learning.drift_deg_per_s"
-        )
-        with seeded(seed) if self.parts.drift else nullcontext(), blame(culprit, InputError):
+            return inputs
+        own = self.parts.drift
+        culprit = f"learning.drift {self.settings.drift}" if own else "learning.drift_deg_per_s"
+        with seeded(seed) if own else nullcontext(), blame(culprit, InputError):
             drifted = self.drift(inputs.clone(), torch.from_numpy(times_s))
-            return drifted.to(inputs.dtype).reshape(inputs.shape), labels
+            return drifted.to(inputs.dtype).reshape(inputs.shape)
 
 
 def _require_gpu(device: str) -> None:

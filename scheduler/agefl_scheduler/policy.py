@@ -42,7 +42,7 @@ class Progress(NamedTuple):
 
     step: int
     score: float
-    figures: dict[str, float]
+    metrics: dict[str, float]
     policy: Policy
 
 

@@ -1,1 +1,1 @@
-"""An age-aware model cache for Flower: a strategy, its loop, and the links that keep its time."""
+"""The server: the round loop, its clocks and backends, and the age-aware model cache."""

@@ -1,72 +1,86 @@
-"""Turning the updates that are used into replies for the inner strategy, and back into a model."""
+"""From a round's used updates to the next global model: rebasing, weights and the strategy.
+
+An update that is τ rounds stale is rebased: it becomes the present model plus its change from the
+model that it started on. Its weight is its sample count × the staleness weight of τ.
+"""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message, MessageType, MetricRecord, RecordDict
-from numpy.typing import NDArray
+from flwr.app import ArrayRecord
+from flwr.serverapp.strategy import Strategy
 
-from agefl_server.link import Update, keys_of, record_of
-from agefl_sim.wire import State, state_of, view
-
-
-class _QuickArray(Array):
-    """An `Array` that the inner strategy can read quickly. It is never sent anywhere."""
-
-    def numpy(self) -> NDArray[Any]:
-        return view(self).copy()
+from agefl_client.protocol import State, state_of
+from agefl_server.backends.grid import has_diverged
+from agefl_server.records import Aggregate, Reply
+from agefl_server.settings import StalenessRule
+from agefl_server.strategies.buffers import BufferMerge
+from agefl_server.strategies.replies import as_record, reply_message
+from agefl_sim.errors import RunError
 
 
-def as_record(state: State) -> ArrayRecord:
-    """A state dict as a Flower record."""
-    return ArrayRecord({name: Array(np.asarray(values)) for name, values in state.items()})
+class UsedUpdate(NamedTuple):
+    """An update that is to be aggregated, with its age in seconds and its staleness in rounds."""
+
+    reply: Reply
+    age_s: float
+    staleness: int
 
 
-def likely_buffers(arrays: ArrayRecord) -> list[str]:
-    """The arrays that are not trained, going by their types and torch's names for them."""
-    return [
-        name
-        for name, array in arrays.items()
-        if np.dtype(array.dtype).kind in "biu" or name.endswith(("running_mean", "running_var"))
-    ]
+def aggregate(
+    strategy: Strategy,
+    server_round: int,
+    model: ArrayRecord,
+    updates: Sequence[UsedUpdate],
+    *,
+    rule: StalenessRule,
+    buffers: Collection[str],
+    weight_key: str,
+) -> Aggregate:
+    """Have `strategy` merge some updates into `model`. If it declines, the model stays as it is.
+
+    Raises:
+        RunError: If the strategy returns other arrays than it was given, or the model diverges.
+    """
+    current = state_of(model)
+    trained = [name for name in current if name not in buffers]
+    merge = BufferMerge(strategy, [update.reply for update in updates], buffers)
+    messages, weights = [], []
+    for index, (reply, age_s, staleness) in enumerate(updates):
+        metrics = {**reply.metrics, "device": reply.job.device, "age_s": age_s}
+        metrics |= {"staleness": staleness, "staleness_weight": rule.weight(staleness)}
+        metrics[weight_key] *= metrics["staleness_weight"]
+        weights.append(metrics[weight_key])
+        arrays = _rebased(reply, current, trained) if staleness and rule.rebase else reply.arrays
+        shown = {name: arrays[name] for name in trained} | merge.shown_to_strategy(index)
+        merge.note_trained(shown)
+        messages.append(reply_message(reply.job.node_id, reply.content, shown, metrics))
+
+    merged_arrays, merged_metrics = strategy.aggregate_train(server_round, messages)
+    if merged_arrays is None:
+        return Aggregate(model=model, metrics=merged_metrics)
+    merged = state_of(merged_arrays)
+    if {name: values.shape for name, values in merged.items()} != {
+        name: current[name].shape for name in shown
+    }:
+        raise RunError("aggregate_train must return arrays with the model's names and shapes")
+    state = _cast_like(current, merged | merge.merged(weights, merged))
+    if any(has_diverged(values, current[name]) for name, values in state.items()):
+        raise RunError("training diverged: the aggregated model holds NaN or infinite values")
+    return Aggregate(model=ArrayRecord({**model, **as_record(state)}), metrics=merged_metrics)
 
 
-def reply_from(
-    update: Update, names: Sequence[str], rebase_on: State | None, metrics: dict[str, Any]
-) -> Message:
-    """A reply that the inner strategy is free to change, with the arrays `names` alone."""
-    received = record_of(update.content, ArrayRecord)
-    if rebase_on is not None:
-        state, start = state_of(received), state_of(update.started_on)
-        received = as_record(
-            {name: rebase_on[name] + (state[name] - start[name]) for name in names}
-        )
-    arrays = ArrayRecord()
-    for name in names:
-        array = received[name]
-        arrays[name] = _QuickArray(array.dtype, tuple(array.shape), array.stype, array.data)
-    content = RecordDict(dict(update.content))
-    content[keys_of(content, ArrayRecord)[0]] = arrays
-    content[keys_of(content, MetricRecord)[0]] = MetricRecord(metrics)
-    return Message(content, reply_to=Message(RecordDict(), update.node_id, MessageType.TRAIN))
+def _rebased(reply: Reply, current: State, names: Sequence[str]) -> ArrayRecord:
+    end, start = state_of(reply.arrays), state_of(reply.started_on)
+    return as_record({name: current[name] + (end[name] - start[name]) for name in names})
 
 
-def averaged(updates: Sequence[Update], weights: Sequence[float], names: Collection[str]) -> State:
-    """The weighted mean of some of the updates' arrays."""
-    records = [record_of(update.content, ArrayRecord) for update in updates]
-    return {
-        name: np.average([view(record[name]) for record in records], axis=0, weights=weights)
-        for name in names
-    }
-
-
-def cast_like(state: State, model: State) -> State:
-    """`state` in the order and the types of `model`: strategies return float64 as they please."""
-    with np.errstate(over="ignore"):
-        return {
-            name: (np.rint(state[name]) if old.dtype.kind in "biu" else state[name]).astype(
-                old.dtype
-            )
-            for name, old in model.items()
-        }
+def _cast_like(model: State, state: State) -> State:
+    """`state` in the types of `model`: strategies return float64 as they please."""
+    cast = {}
+    for name, values in state.items():
+        dtype = model[name].dtype
+        with np.errstate(over="ignore"):
+            cast[name] = (np.rint(values) if dtype.kind in "biu" else values).astype(dtype)
+    return cast

@@ -1,86 +1,88 @@
 """`AgeAwareCache`: late updates are kept, and used once if they are young enough."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from logging import INFO
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
-import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from agefl_server import aggregation
-from agefl_server.link import Exchange, Link, Update, keys_of, record_of
-from agefl_server.realtime import RealTimeLink
+from agefl_client.protocol import EXAMPLES, arrays_of
+from agefl_server.aggregation import UsedUpdate, aggregate
+from agefl_server.backends.grid import GridBackend
+from agefl_server.clocks.virtual import DeviceList
+from agefl_server.clocks.wall import WallClock
+from agefl_server.history import History
+from agefl_server.loop import run_rounds
+from agefl_server.records import Aggregate, JobId, Opening, Reply, RoundRecord
 from agefl_server.settings import StalenessRule
-from agefl_sim.ages import FATE_NAMES, Fate, is_used, settle
-from agefl_sim.errors import RunError
-from agefl_sim.wire import EXAMPLES, state_of
+from agefl_server.strategies.buffers import likely_buffers
+from agefl_server.strategies.privacy import with_true_noise
+from agefl_server.strategies.traits import innermost, writes_to_any_list
+from agefl_sim.ages import is_used
+from agefl_sim.errors import InputError, RunError, blame
+from agefl_sim.state import Stateful
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Settlement(NamedTuple):
-    """One job's fate."""
-
-    device: int
-    node_id: int
-    round: int
-    fate: str
-    settled_round: int | None = None
-    age_s: float | None = None
-    reason: str | None = None
-
-
-class RoundResult(NamedTuple):
-    """The model after a round, and how it came about."""
-
-    arrays: ArrayRecord
-    metrics: MetricRecord | None
-    close_s: float
-    settlements: list[Settlement]
-
-
-class AgeAwareCache(Strategy):
+class AgeAwareCache(Strategy, Stateful):
     """Gives any Flower strategy a deadline, a model cache and an age threshold.
 
         strategy = AgeAwareCache(FedAvg(), deadline_s=10, max_age_s=60)
+        result = strategy.start(grid, initial_arrays, num_rounds=20)
 
-    An update's age runs from its `data_time_s` metric (`time.time()` seconds; by default when its
-    message was sent) to the close. `buffers` names the arrays that are averaged outside `inner`;
-    by default those are integer arrays and BatchNorm's statistics. `rule` takes the fields of
-    `StalenessRule`. The replies that `inner` gets have the further metrics `device`, `age_s`,
-    `staleness` and `staleness_weight`.
+    It must be the outermost strategy, since only its own `start` can keep a deadline. The replies
+    that `inner` gets have the further metrics `device`, `age_s`, `staleness` and
+    `staleness_weight`.
+
+    Args:
+        inner: The strategy that writes the messages and aggregates the updates that are used.
+        deadline_s: The longest that a round waits; by default, the `timeout` of `start`.
+        max_age_s: The age threshold. An update's age runs from its `data_time_s` metric (as
+            `time.time()` gives it; by default when its message was sent) to the close.
+        buffers: The arrays that are not trained, and so are neither rebased nor given to a server
+            optimiser. By default, integer arrays, masks and BatchNorm's statistics.
+        name: If given, what `inner` raises becomes a `RunError` with this name and the round.
+        **rule: `staleness`, `staleness_exponent`, `hinge_after`, `hinge_slope` and `rebase`, as
+            in a scenario's `[strategy]`.
+
+    Raises:
+        InputError: If `rule` is wrong, if `inner` is a differential-privacy strategy whose noise
+            cannot cover what it wraps, or if another strategy tries to run this one.
     """
+
+    STATE = ("inner", "held")
 
     def __init__(
         self,
         inner: Strategy,
         *,
         deadline_s: float | None = None,
-        max_age_s: float = float("inf"),
+        max_age_s: float = math.inf,
         buffers: Collection[str] | None = None,
+        name: str | None = None,
         **rule: Any,
     ) -> None:
-        self.inner = inner
-        self.deadline_s = deadline_s
-        self.max_age_s = max_age_s
-        self.buffers = buffers
+        self.inner = with_true_noise(inner)
+        self.deadline_s, self.max_age_s = deadline_s, max_age_s
+        self.buffers, self.name = buffers, name
         self.rule = StalenessRule.parse(rule)
         self.weight_key = getattr(innermost(inner), "weighted_by_key", EXAMPLES)
-        self.guard: Callable[[int], AbstractContextManager[None]] = lambda _: nullcontext()
-        self.settlements: list[Settlement] = []
+        self.train_config = ConfigRecord()
+        self.held: dict[JobId, Reply] = {}
+        """The model cache: every update whose fate is still open."""
+        self._history = History(Result(), rounds_left=0)
 
     @property
     def fates(self) -> "pd.DataFrame":
-        """One row for each job that `start` has sent."""
-        import pandas as pd
-
-        table = pd.DataFrame(self.settlements, columns=list(Settlement._fields))
-        return table.sort_values(["round", "device"], ignore_index=True)
+        """One row for each job that `start` has sent, with its fate."""
+        return self._history.table()
 
     def start(
         self,
@@ -93,125 +95,97 @@ class AgeAwareCache(Strategy):
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
         first_round: int = 1,
     ) -> Result:
-        """Flower's `start` on the wall clock, with one exchange a round and central evaluation."""
+        """Run rounds on the wall clock. Arguments and result are those of Flower's `start`.
+
+        Evaluation is central, by `evaluate_fn`, since a second exchange would wait for busy nodes.
+        `first_round` lets a stopped app carry on.
+        """
+        self.train_config = train_config or ConfigRecord()
         deadline_s = timeout if self.deadline_s is None else self.deadline_s
-        link = RealTimeLink(grid, deadline_s, self.weight_key)
-        result, self.settlements = Result(arrays=initial_arrays), []
-        for server_round in range(first_round - 1, num_rounds + 1):
-            if server_round >= first_round:
-                played = self.play_round(link, server_round, result.arrays, train_config)
-                log(INFO, "Round %d: %s", server_round, [each.fate for each in played.settlements])
-                self.settlements += played.settlements
-                result.arrays = played.arrays
-                if played.metrics is not None:
-                    result.train_metrics_clientapp[server_round] = played.metrics
-            if evaluate_fn and (scores := evaluate_fn(server_round, result.arrays)) is not None:
-                result.evaluate_metrics_serverapp[server_round] = scores
-        self.settlements += [Settlement(*job[:3], "pending") for job in link.jobs.values()]
+        clock = WallClock(
+            grid, first_round=first_round, deadline_s=deadline_s, max_age_s=self.max_age_s
+        )
+        result = Result(arrays=initial_arrays)
+        history = self._history = History(result, num_rounds - first_round + 1, evaluate_fn)
+        history.evaluate(first_round - 1)
+        backend = GridBackend(grid, self.weight_key)
+        run_rounds(initial_arrays, clock=clock, backend=backend, cache=self, recorder=history)
+        history.add_pending(clock.running)
         return result
 
-    def play_round(
-        self, link: Link, server_round: int, arrays: ArrayRecord, config: ConfigRecord | None = None
-    ) -> RoundResult:
-        """One round over any link. With nothing to use, the model stays as it is."""
-        with self.guard(server_round):
-            config = ConfigRecord(dict(config or {}))
-            messages = list(self.configure_train(server_round, arrays, config, link.nodes))
-        exchange = link.exchange(server_round, messages)
-        used, settlements = self._settle(server_round, exchange)
-        metrics = None
-        if used:
-            with self.guard(server_round):
-                arrays, metrics = self._aggregate(server_round, exchange.close_s, used, arrays)
-        return RoundResult(arrays, metrics, exchange.close_s, settlements)
+    def instruct(self, opening: Opening, model: ArrayRecord | None) -> dict[int, Message]:
+        """The inner strategy's messages by node id, with the buffers that it never sees added."""
+        assert model is not None
+        nodes, buffers = opening.nodes, self._buffers(model)
+        if opening.starting is not None and writes_to_any_list(self.inner):
+            nodes = cast(Grid, DeviceList(opening.starting))
+        trained = ArrayRecord({name: array for name, array in model.items() if name not in buffers})
+        config = ConfigRecord(dict(self.train_config))
+        with self._blame(opening.round):
+            messages = list(self.inner.configure_train(opening.round, trained, config, nodes))
+            instructions = {message.metadata.dst_node_id: message for message in messages}
+            if left_out := set(opening.starting or ()) - instructions.keys():
+                raise RunError(
+                    f"it sent nothing to device {min(left_out)}, which is selected; set "
+                    'selection.name = "strategy" to let the strategy choose'
+                )
+            if buffers:
+                _add_buffers(messages, model)
+        return instructions
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """The inner strategy's messages. It never sees the buffers, which are added here."""
-        buffers = self._buffers(arrays)
-        trained = ArrayRecord({name: a for name, a in arrays.items() if name not in buffers})
-        whole: dict[int, ArrayRecord] = {}  # Messages that shared a model still do.
-        messages = list(self.inner.configure_train(server_round, trained, config, grid))
-        for message, content in [(message, message.content) for message in messages if buffers]:
-            sent = record_of(content, ArrayRecord)
-            if id(sent) not in whole:
-                whole[id(sent)] = ArrayRecord({**arrays, **sent})
-            key = keys_of(content, ArrayRecord)[0]
-            message.content = RecordDict({**content, key: whole[id(sent)]})
-        return messages
-
-    def _settle(
-        self, server_round: int, exchange: Exchange
-    ) -> tuple[list[Update], list[Settlement]]:
-        """The updates to use, in device order, and the fate of everything that arrived."""
-        newest = {update.device: update for update in exchange.updates}
+    def aggregate(self, record: RoundRecord, model: ArrayRecord | None) -> Aggregate:
+        """Hold the new updates, let go of those that are settled, and merge the used ones."""
+        assert model is not None
+        self.held |= {reply.job: reply for reply in record.replies}
         used = []
-        settlements = [
-            Settlement(*failure[:3], "failed", server_round, reason=failure.reason)
-            for failure in exchange.failures
-        ]
-        for update in sorted(exchange.updates, key=lambda update: update.device):
-            fate, age_s = Fate.SUPERSEDED.value, None
-            if update is newest[update.device]:
-                age_s = exchange.close_s - update.data_time_s
-                fate = int(settle(age_s, server_round - update.round, self.max_age_s))
+        for job, fate, age_s, _ in sorted(record.settlements, key=lambda each: each.job):
+            reply = self.held.pop(job)
             if is_used(fate):
-                used.append(update)
-            settlements.append(Settlement(*update[:3], FATE_NAMES[fate], server_round, age_s))
-        return used, settlements
-
-    def _aggregate(
-        self, server_round: int, close_s: float, updates: list[Update], arrays: ArrayRecord
-    ) -> tuple[ArrayRecord, MetricRecord | None]:
-        model, buffers = state_of(arrays), self._buffers(arrays)
-        trained = [name for name in model if name not in buffers]
-        replies, weights = [], []
-        for update in updates:
-            staleness = server_round - update.round
-            metrics = dict(record_of(update.content, MetricRecord))
-            metrics |= {"device": update.device, "age_s": close_s - update.data_time_s}
-            metrics |= {"staleness": staleness, "staleness_weight": self.rule.weight(staleness)}
-            metrics[self.weight_key] *= metrics["staleness_weight"]
-            weights.append(metrics[self.weight_key])
-            rebase_on = model if staleness and self.rule.rebase else None
-            replies.append(aggregation.reply_from(update, trained, rebase_on, metrics))
-
-        merged, merged_metrics = self.aggregate_train(server_round, replies)
-        if merged is None:
-            return arrays, merged_metrics
-        state = state_of(merged)
-        if {n: a.shape for n, a in state.items()} != {name: model[name].shape for name in trained}:
-            raise RunError("aggregate_train must return arrays with the model's names and shapes")
-        state = aggregation.cast_like(
-            state | aggregation.averaged(updates, weights, buffers), model
-        )
-        if not all(np.isfinite(values).all() for values in state.values()):
-            raise RunError("training diverged: the aggregated model holds NaN or infinite values")
-        return aggregation.as_record(state), merged_metrics
-
-    def _buffers(self, arrays: ArrayRecord) -> Collection[str]:
-        return aggregation.likely_buffers(arrays) if self.buffers is None else self.buffers
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        return self.inner.aggregate_train(server_round, replies)
-
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """None: evaluation is central, since a second exchange would wait for busy nodes."""
-        return []
-
-    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> None:
-        return None
+                staleness = record.round - job.round
+                used.append(UsedUpdate(reply=reply, age_s=age_s or 0.0, staleness=staleness))
+        if not used:
+            return Aggregate(model=model)
+        with self._blame(record.round):
+            return aggregate(
+                self.inner,
+                record.round,
+                model,
+                used,
+                rule=self.rule,
+                buffers=self._buffers(model),
+                weight_key=self.weight_key,
+            )
 
     def summary(self) -> None:
+        """Log the settings, as every Flower strategy does."""
         log(INFO, "\t├──> Age threshold: %s s; %s", self.max_age_s, self.rule)
         self.inner.summary()
 
+    def _buffers(self, model: ArrayRecord) -> Collection[str]:
+        if self.buffers is None:
+            self.buffers = likely_buffers(model)
+        return self.buffers
 
-def innermost(strategy: Any) -> Any:
-    """The strategy inside any wrappers, such as Flower's for differential privacy."""
-    return innermost(strategy.strategy) if hasattr(strategy, "strategy") else strategy
+    def _blame(self, server_round: int) -> AbstractContextManager[None]:
+        return blame(f"round {server_round}: strategy {self.name}") if self.name else nullcontext()
+
+    def _refuse_a_wrapper(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise InputError(
+            "AgeAwareCache is inside another strategy, which can give it neither a deadline nor "
+            "the ages of updates, so its threshold would do nothing. Put it outermost, as in "
+            "AgeAwareCache(Wrapper(FedAvg())). A scenario already has one: set network.max_age_s"
+        )
+
+    # Flower's own loop, and any wrapper, runs a strategy through these four.
+    configure_train = aggregate_train = configure_evaluate = aggregate_evaluate = _refuse_a_wrapper
+
+
+def _add_buffers(messages: Iterable[Message], model: ArrayRecord) -> None:
+    """Complete each message's arrays from the model. Messages that shared arrays still do."""
+    completed: dict[int, ArrayRecord] = {}
+    for message, content in [(message, message.content) for message in messages]:
+        sent = arrays_of(content)
+        if id(sent) not in completed:
+            completed[id(sent)] = ArrayRecord({**model, **sent})
+        key = next(iter(content.array_records))
+        message.content = RecordDict({**content, key: completed[id(sent)]})

@@ -8,6 +8,23 @@ from agefl_sim.settings import NonNegative, Settings
 
 Wait = Annotated[float, Field(gt=0, le=1e6)]
 
+DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
+    "FedAvgM": {"server_momentum": 0.5},
+    "FedProx": {"proximal_mu": 0.1},
+    "FedAdam": {"eta": 0.01},
+    "FedAdagrad": {"eta": 0.03},
+}
+"""For a strategy that is chosen by name, where Flower's defaults are plain FedAvg or diverge."""
+
+
+def wrapped_strategy(name: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """The name and options of the strategy inside a differential-privacy one; else None."""
+    if not name.startswith("DifferentialPrivacy"):
+        return None
+    wrapped = options.get("strategy", "FedAvg")
+    wrapped = wrapped if isinstance(wrapped, dict) else {"name": wrapped}
+    return str(wrapped.get("name", "FedAvg")), wrapped.get("options", {})
+
 
 class StalenessRule(Settings):
     """How an update from an earlier round is brought up to date, and what it weighs."""

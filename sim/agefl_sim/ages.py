@@ -42,6 +42,11 @@ def is_used(fate: Any) -> Bools:
     return (fate == Fate.ON_TIME.value) | (fate == Fate.CACHED.value)
 
 
+def has_age(fate: Any) -> Bools:
+    """Whether an update with this fate was held against the age threshold."""
+    return is_used(fate) | (fate == Fate.TOO_OLD.value)
+
+
 class Freshness:
     """When the newest data that the receiver has from each device was made; 0 before the first."""
 

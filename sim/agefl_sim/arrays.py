@@ -3,7 +3,9 @@
 The last axis is always the device. Values of a whole network keep that axis with length 1.
 """
 
-from typing import Any
+from dataclasses import fields
+from functools import cache
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,15 +14,25 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
+_Array = TypeVar("_Array")
+PerNetwork = Annotated[_Array, "one value for a whole network"]
+"""Marks a dataclass field whose shape is (networks, 1), and not (networks, devices)."""
+
+
+@cache
+def per_network_fields(kind: type) -> frozenset[str]:
+    """The names of a dataclass's fields that are marked `PerNetwork`."""
+    return frozenset(field.name for field in fields(kind) if hasattr(field.type, "__metadata__"))
+
 
 def total(values: NDArray[Any]) -> Any:
     """Sum over devices."""
-    return values.sum(axis=-1, keepdims=True)
+    return np.add.reduce(values, axis=-1, keepdims=True)
 
 
 def highest(values: NDArray[Any]) -> Any:
     """Maximum over devices."""
-    return values.max(axis=-1, keepdims=True)
+    return np.maximum.reduce(values, axis=-1, keepdims=True)
 
 
 def mean_of(values: Floats, among: Bools) -> Floats:

@@ -41,7 +41,7 @@ class BatchedEnv(VectorEnv[Floats, Floats, Any], ABC):
 
     @abstractmethod
     def advance(self, actions: Floats) -> tuple[Floats, Info]:
-        """Play one step, and return the rewards and the step's figures."""
+        """Play one step, and return the rewards and the step's metrics."""
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Floats, Info]:
         super().reset(seed=seed)
@@ -50,14 +50,14 @@ class BatchedEnv(VectorEnv[Floats, Floats, Any], ABC):
         return self.observe(), {}
 
     def play(self, actions: Floats) -> tuple[Floats, Floats, bool, Info]:
-        """One step with no reset: observations, rewards, whether time is up, and the figures."""
-        rewards, figures = self.advance(np.asarray(actions, dtype=float))
+        """One step with no reset: observations, rewards, whether time is up, and the metrics."""
+        rewards, metrics = self.advance(np.asarray(actions, dtype=float))
         self.steps += 1
-        return self.observe(), rewards, self.steps >= self.episode_steps, figures
+        return self.observe(), rewards, self.steps >= self.episode_steps, metrics
 
     def step(self, actions: Floats) -> tuple[Floats, Floats, Any, Any, Info]:
-        observations, rewards, over, figures = self.play(actions)
-        info = self._for_every_env(figures)
+        observations, rewards, over, metrics = self.play(actions)
+        info = self._for_every_env(metrics)
         if over:
             info |= self._for_every_env({"final_obs": observations, "final_info": dict(info)})
             observations, _ = self.reset()
@@ -82,6 +82,6 @@ class SingleEnv(gymnasium.Env[Floats, Floats]):
         return self.batch.reset()[0][0], {}
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, Info]:
-        observations, rewards, over, figures = self.batch.play(np.asarray(action)[None])
-        info = {name: values[0].item() for name, values in figures.items()}
+        observations, rewards, over, metrics = self.batch.play(np.asarray(action)[None])
+        info = {name: values[0].item() for name, values in metrics.items()}
         return observations[0], float(rewards[0]), False, over, info

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import agefl_sim  # noqa: F401  (registers the Gymnasium environments)
 
 if TYPE_CHECKING:
-    from agefl.engines.remote.apps import flower_apps as flower_apps
-    from agefl.results.outputs import Results as Results
-    from agefl.studies.comparison import compare as compare
-    from agefl.studies.project import init as init
-    from agefl.studies.redrawing import report as report
-    from agefl.studies.reproduction import reproduce as reproduce
-    from agefl.studies.running import run as run
-    from agefl.studies.training import train as train
+    from agefl.commands.compare import compare as compare
+    from agefl.commands.init import init as init
+    from agefl.commands.report import report as report
+    from agefl.commands.reproduce import reproduce as reproduce
+    from agefl.commands.run import run as run
+    from agefl.commands.train import train as train
+    from agefl.engines.apps import flower_apps as flower_apps
+    from agefl.runfolder.results import Results as Results
     from agefl_server.cache import AgeAwareCache as AgeAwareCache
     from agefl_sim.errors import InputError as InputError
     from agefl_sim.errors import RunError as RunError
@@ -28,14 +28,14 @@ if TYPE_CHECKING:
     from agefl_sim.slots.simulator import SlotObservation as SlotObservation
 
 _HOMES = {
-    "run": "agefl.studies.running",
-    "train": "agefl.studies.training",
-    "compare": "agefl.studies.comparison",
-    "reproduce": "agefl.studies.reproduction",
-    "report": "agefl.studies.redrawing",
-    "init": "agefl.studies.project",
-    "Results": "agefl.results.outputs",
-    "flower_apps": "agefl.engines.remote.apps",
+    "run": "agefl.commands.run",
+    "train": "agefl.commands.train",
+    "compare": "agefl.commands.compare",
+    "reproduce": "agefl.commands.reproduce",
+    "report": "agefl.commands.report",
+    "init": "agefl.commands.init",
+    "Results": "agefl.runfolder.results",
+    "flower_apps": "agefl.engines.apps",
     "AgeAwareCache": "agefl_server.cache",
     "Decision": "agefl_sim.rounds.decisions",
     "Observation": "agefl_sim.rounds.observation",

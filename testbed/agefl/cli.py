@@ -16,7 +16,7 @@ from agefl.scenario.values import parse_value, parse_values, split_assignment
 from agefl_sim.errors import AgeflError, RunError
 
 if TYPE_CHECKING:
-    from agefl.results.outputs import Results
+    from agefl.runfolder.results import Results
 
 _ROWS_PRINTED = 60
 
@@ -176,7 +176,7 @@ def node(
     node_config: Annotated[str, Option(help='For Flower, such as "partition-id=0".')],
 ) -> None:
     """Be one SuperNode of a run, until that run ends."""
-    from agefl.engines.remote.node import serve_as_node
+    from agefl.engines.node import serve_as_node
 
     serve_as_node(superlink, node_config)
 
@@ -187,8 +187,8 @@ def _overrides(sets: list[str] | None) -> dict[str, Any]:
 
 
 def _show(results: "Results") -> None:
-    from agefl.results.digests import as_text, leading_table
-    from agefl.results.headline import headline
+    from agefl.reports.formatting import as_text, leading_table
+    from agefl.reports.headline import headline
 
     if (table := leading_table(results)) is not None and not table.empty:
         from rich import box

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import agefl
-from agefl_client.buffer import draw, fill_buffer
-from agefl_client.drift import rotate
-from agefl_client.partitions import partition
+from agefl_client.data.buffer import draw, fill_buffer
+from agefl_client.data.drift import rotate
+from agefl_client.data.partitions import partition
+from agefl_client.protocol import Assignment
 from agefl_client.settings import Learning
-from agefl_sim.wire import Assignment
 from tests.support import played
 
 LABELS = np.arange(2000) % 10
@@ -90,7 +90,7 @@ def test_the_cnn_is_fitted_to_an_npz_file():
         ({"y_train": np.zeros(59)}, "each sample needs one class number"),
         ({"x_test": np.zeros((60, 20, 20))}, "x_test has samples of shape"),
         ({"x_train": np.zeros((60, 9)), "x_test": np.zeros((60, 9))}, "needs images"),
-        ({"x_train": np.array([{}] * 60)}, "not a readable .npz"),
+        ({"x_train": np.array([{}] * 60)}, "array of Python objects"),
     ],
 )
 def test_data_that_does_not_fit_is_refused_before_training(changes, message):

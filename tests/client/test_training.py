@@ -6,9 +6,10 @@ from torch import nn
 from torch.nn import functional
 
 import agefl
-from agefl_client.models import CNN, measure
+from agefl_client.models.cnn import CNN
+from agefl_client.models.workload import train_cycles
 from agefl_client.settings import CNN_WORKLOADS
-from agefl_client.training import sgd
+from agefl_client.training.sgd import sgd
 from tests.support import SMALL, played
 
 CONFIG = {"epochs": 1, "batch_size": 8, "learning_rate": 0.1, "momentum": 0.9, "weight_decay": 0.01}
@@ -16,7 +17,8 @@ CONFIG = {"epochs": 1, "batch_size": 8, "learning_rate": 0.1, "momentum": 0.9, "
 
 @pytest.mark.parametrize(("dataset", "shape"), [("mnist", (1, 28, 28)), ("cifar10", (3, 32, 32))])
 def test_the_cnns_constants_are_what_torch_measures(dataset, shape):
-    assert measure(CNN(shape), torch.zeros(2, *shape)) == CNN_WORKLOADS[dataset]
+    bits = 32 * sum(parameter.numel() for parameter in CNN(shape).parameters())
+    assert (train_cycles(CNN(shape), torch.zeros(2, *shape)), bits) == CNN_WORKLOADS[dataset]
 
 
 def test_the_default_cnn_has_its_stated_size():
@@ -63,12 +65,8 @@ def test_simulated_times_follow_the_model():
 
 
 def test_a_model_whose_flops_cannot_be_counted_asks_for_them():
-    class Recurrent(nn.LSTM):
-        def forward(self, inputs):
-            return super().forward(inputs[:, None])[0][:, 0]
-
     with pytest.raises(agefl.InputError, match=r"network\.train_cycles: must be set"):
-        one_job(lambda: Recurrent(8, 3, batch_first=True))
+        one_job(lambda: nn.LayerNorm(8))
 
 
 def test_a_model_with_too_few_outputs_is_refused():

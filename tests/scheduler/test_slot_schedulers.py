@@ -22,7 +22,7 @@ def means(scheduler, cell):
         ("max-rate", 13.56, 2.71, 0.028),
     ],
 )
-def test_the_baselines_give_the_reference_figures(name, utility, aoi, violations):
+def test_the_baselines_give_the_reference_metrics(name, utility, aoi, violations):
     measured = means(BASELINES[name](), Cell())
     assert measured["utility"] == pytest.approx(utility, abs=0.15)
     assert (measured["aoi"], measured["violations"]) == pytest.approx((aoi, violations), rel=0.03)

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 from flwr.app import ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from agefl.engines.local import LocalGrid
-from agefl_server.roster import Roster
+from agefl_server.backends.roster import Roster
+from agefl_server.backends.threads import LocalGrid
 from agefl_server.settings import NodeSettings
 
 

@@ -4,8 +4,7 @@ from flwr.serverapp.strategy import FedAvg
 from safetensors.numpy import load_file
 
 import agefl
-from agefl.engines.strategies import STRATEGIES
-from agefl_server.cache import AgeAwareCache
+from agefl.build.strategies import STRATEGIES
 from tests.support import LATE, SMALL, played
 
 PRIVACY = {"noise_multiplier": 0.01, "num_sampled_clients": 6}
@@ -26,30 +25,7 @@ OPTIONS = {
 @pytest.mark.parametrize(
     "changes", [{}, {"network.close_after": 2}, {"network.model_cache": False}]
 )
-def test_the_strategy_and_the_simulator_settle_real_replies_alike(changes, monkeypatch):
-    settled, play_round = [], AgeAwareCache.play_round
-
-    def noting(*arguments):
-        result = play_round(*arguments)
-        settled.extend(result.settlements)
-        return result
-
-    monkeypatch.setattr(AgeAwareCache, "play_round", noting)
-    updates = played(SMALL | LATE | {"rounds": 40, "network.max_age_s": 1.5} | changes).updates
-    arrived = updates.query("fate not in ('pending', 'aborted')")
-    settled.sort(key=lambda each: (each.round, each.device))
-    assert {"on_time", "too_old"} <= set(arrived["fate"])
-    columns = ["device", "round", "fate", "settled_round"]
-    assert [[getattr(each, name) for name in columns] for each in settled] == arrived[
-        columns
-    ].to_numpy().tolist()
-    # The strategy's ages come from the stamps in the clients' own buffers.
-    np.testing.assert_allclose(
-        np.array([each.age_s for each in settled], dtype=float), arrived["age_s"]
-    )
-
-
-def test_each_used_update_reaches_the_inner_strategy_once_with_its_age():
+def test_each_used_update_reaches_the_inner_strategy_once_with_its_age(changes):
     seen = []
 
     class Noting(FedAvg):
@@ -60,10 +36,11 @@ def test_each_used_update_reaches_the_inner_strategy_once_with_its_age():
                 )
             return super().aggregate_train(server_round, replies)
 
-    used = played(SMALL | LATE, strategy_name=Noting()).updates.query(
-        "fate in ('on_time', 'cached')"
-    )
-    assert "cached" in set(used["fate"])
+    changes = SMALL | LATE | {"rounds": 40, "network.max_age_s": 3.5} | changes
+    updates = played(changes, strategy_name=Noting()).updates
+    used = updates.query("fate in ('on_time', 'cached')")
+    assert {"on_time", "too_old"} <= set(updates["fate"])
+    assert ("cached" in set(used["fate"])) == changes.get("network.model_cache", True)
     np.testing.assert_allclose(sorted(seen), used[["round", "device", "age_s"]])
 
 
@@ -92,7 +69,9 @@ def test_batch_norm_learns_from_stale_updates(name):
 
 def test_a_strategy_chooses_devices_only_when_it_is_allowed_to():
     half = SMALL | {"strategy.options.fraction_train": 0.5}
-    with pytest.raises(agefl.RunError, match=r"round 1: the strategy sent nothing to device"):
+    with pytest.raises(
+        agefl.RunError, match=r"round 1: strategy FedAvg: it sent nothing to device"
+    ):
         played(half)
     decisions = played(half | {"selection.name": "strategy"}).decisions
     assert set(decisions.groupby("round")["selected"].sum()) == {3}

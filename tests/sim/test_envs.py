@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from stable_baselines3 import PPO
 from stable_baselines3.common import env_checker
 
-from agefl_scheduler.rounds.variety import VariedNetworks
+from agefl_scheduler.rounds.domain_randomisation import VariedNetworks
 
 LENGTHS = {"agefl/Rounds-v0": 64, "agefl/Slots-v0": 50}
 each_env = pytest.mark.parametrize("name", LENGTHS)

@@ -12,9 +12,9 @@ from agefl_sim.errors import ConstraintError
 from agefl_sim.rounds.conditions import RandomConditions
 from agefl_sim.rounds.decisions import Decision
 from agefl_sim.rounds.fleet import Fleet
+from agefl_sim.rounds.jobs import JobSize
 from agefl_sim.rounds.settings import Cost, FixedValues, Network
 from agefl_sim.rounds.simulator import RoundSimulator
-from agefl_sim.rounds.timeline import Timeline
 
 DEVICES, ROUNDS = 4, 25
 networks = st.builds(
@@ -33,7 +33,7 @@ networks = st.builds(
 class Dealt:
     """Draws, selections and valid decisions that were all made in advance."""
 
-    numbers: np.ndarray  # (rounds, 6, networks, devices), from 0 to 1
+    numbers: np.ndarray  # (rounds, 8, networks, devices), from 0 to 1
     fleet: Fleet
 
     def at_open(self, round, open_s):
@@ -42,41 +42,47 @@ class Dealt:
     def gap_s(self, round):
         return -self.fleet.request_gap_s * np.log(self.numbers[round - 1, 1, :, :1])
 
+    def job_size(self, round):
+        epochs, share = self.numbers[round - 1, 6:]
+        return JobSize(np.ceil(3 * epochs), 2 * share * self.fleet.model_bits)
+
     def select(self, seen):
         lots = self.numbers[seen.round - 1, 2]
         return (lots > 0.3) | (lots == lots.max(axis=-1, keepdims=True))
 
     def decide(self, seen):
-        interval, cpu, band = self.numbers[seen.round - 1, 3:]
+        interval, cpu, band = self.numbers[seen.round - 1, 3:6]
         return Decision(1 / interval, cpu * seen.available_hz, band * 5e6 / DEVICES)
 
 
 def outcomes(settings, numbers):
     fleet = Fleet.of([(network, Cost()) for network in settings])
     dealt = Dealt(numbers, fleet)
-    timeline = Timeline(RoundSimulator(fleet, dealt), dealt, dealt)
-    return [timeline.step() for _ in range(ROUNDS)]
+    simulator = RoundSimulator(fleet, dealt)
+    return [simulator.step(dealt, dealt) for _ in range(ROUNDS)]
 
 
 def numbers_for(seed, count):
-    return np.random.default_rng(seed).uniform(0.02, 1, (ROUNDS, 6, count, DEVICES))
+    return np.random.default_rng(seed).uniform(0.02, 1, (ROUNDS, 8, count, DEVICES))
 
 
 @given(networks, st.integers(0, 999))
 def test_deadlines_and_ages_hold_under_any_decisions(network, seed):
-    for figures, events in outcomes([network], numbers_for(seed, 1)):
+    for metrics, events, _ in outcomes([network], numbers_for(seed, 1)):
         used = is_used(events.job_fate) | is_used(events.cached_fate)
-        assert 0 <= figures.latency_s <= network.deadline_s
-        assert figures.age_s >= 0 and figures.energy_j >= 0 and (events.aoi_s >= 0).all()
+        assert 0 <= metrics.latency_s <= network.deadline_s
+        assert metrics.age_s >= 0 and metrics.energy_j >= 0 and (events.aoi_s >= 0).all()
         assert (events.update_age_s[used] >= 0).all()
         assert (events.update_age_s[used] <= network.max_age_s + 1e-9).all()
-        assert figures.used == used.sum()
+        assert metrics.used == used.sum()
+        parts_j = (metrics.collect_j, metrics.compute_j, metrics.upload_j)
+        assert min(parts_j) >= 0 and sum(parts_j) == pytest.approx(metrics.energy_j)
 
 
 @given(networks, st.integers(0, 999))
 def test_each_job_has_one_fate(network, seed):
     started, settled = set(), []
-    for number, (_, events) in enumerate(outcomes([network], numbers_for(seed, 1)), start=1):
+    for number, (_, events, _) in enumerate(outcomes([network], numbers_for(seed, 1)), start=1):
         started |= {(number, device) for device in np.flatnonzero(events.started)}
         for rounds, fates in (
             (events.job_round, events.job_fate),
@@ -92,9 +98,9 @@ def test_each_job_has_one_fate(network, seed):
 @given(st.lists(networks, min_size=2, max_size=3), st.integers(0, 999))
 def test_a_batch_equals_its_networks_one_by_one(settings, seed):
     numbers = numbers_for(seed, len(settings))
-    together = np.array([outcome.figures for outcome in outcomes(settings, numbers)])
+    together = np.array([outcome.metrics for outcome in outcomes(settings, numbers)])
     for index, network in enumerate(settings):
-        alone = [outcome.figures for outcome in outcomes([network], numbers[:, :, [index]])]
+        alone = [outcome.metrics for outcome in outcomes([network], numbers[:, :, [index]])]
         np.testing.assert_array_equal(together[:, :, [index]], alone)
 
 
@@ -107,12 +113,11 @@ def test_a_batch_equals_its_networks_one_by_one(settings, seed):
         (False, False, (3.09, 1.972, 5.24, 0.60)),
     ],
 )
-def test_the_fixed_scheduler_gives_the_reference_figures(data_cache, model_cache, expected):
+def test_the_fixed_scheduler_gives_the_reference_metrics(data_cache, model_cache, expected):
     fleet = Fleet.of([(Network(data_cache=data_cache, model_cache=model_cache), Cost())], 40)
-    timeline = Timeline(
-        RoundSimulator(fleet, RandomConditions(fleet, 0)), None, Fixed(FixedValues())
-    )
-    assert tuple(round_means(timeline, 1000).values()) == pytest.approx(expected, rel=0.015)
+    simulator = RoundSimulator(fleet, RandomConditions(fleet, 0))
+    means = round_means(simulator, None, Fixed(FixedValues()), 1000)
+    assert tuple(means.values()) == pytest.approx(expected, rel=0.015)
 
 
 @pytest.mark.parametrize(

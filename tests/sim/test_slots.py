@@ -39,15 +39,15 @@ def numbers_for(seed, count):
 @given(cells, st.integers(0, 999))
 def test_every_packet_is_sent_dropped_or_queued(cell, seed):
     balance = 0
-    for _, _, figures, queue in steps(cell, numbers_for(seed, 1)):
-        balance += figures.arrived - figures.sent - figures.dropped
+    for _, _, metrics, queue in steps(cell, numbers_for(seed, 1)):
+        balance += metrics.arrived - metrics.sent - metrics.dropped
         assert balance == queue.sum()
 
 
 @given(cells, st.integers(0, 999))
 def test_queues_act_as_lists_of_packets_that_are_never_sent_too_old(cell, seed):
     numbers, queues = numbers_for(seed, 1), [[] for _ in range(DEVICES)]
-    for seen, chosen, figures, _ in steps(cell, numbers):
+    for seen, chosen, metrics, _ in steps(cell, numbers):
         sent, dropped = [], 0
         for device, ages in enumerate(queues):  # oldest first
             count = seen.capacity[0, device] * chosen[0, device]
@@ -55,7 +55,7 @@ def test_queues_act_as_lists_of_packets_that_are_never_sent_too_old(cell, seed):
             dropped += ages[count:].count(cell.max_age_slots)
             new = [1] * Dealt(numbers).arrivals(seen.slot)[0, device]
             queues[device] = [age + 1 for age in ages[count:] if age < cell.max_age_slots] + new
-        assert (figures.sent, figures.dropped) == (len(sent), dropped)
+        assert (metrics.sent, metrics.dropped) == (len(sent), dropped)
         assert max(sent, default=0) <= cell.max_age_slots
 
 

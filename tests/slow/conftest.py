@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from agefl.engines.remote.processes import Processes
+from agefl.engines.processes import Processes
 from tests.support import with_test_plugins
 
 

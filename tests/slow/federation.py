@@ -3,8 +3,8 @@
 import time
 from pathlib import Path
 
-from agefl.engines.remote.node import start_supernode
-from agefl.engines.remote.processes import answers, free_ports
+from agefl.engines.node import start_supernode
+from agefl.engines.processes import answers, free_ports
 from tests.support import LATE, SMALL
 
 TINY = SMALL | LATE | {"network.devices": 3, "rounds": 3, "network.deadline_s": 1.1}

@@ -7,8 +7,8 @@ import pandas as pd
 import psutil
 
 import agefl
-from agefl.engines.remote.processes import answers, free_ports
-from agefl_client.datasets import SAMPLE
+from agefl.engines.processes import answers, free_ports
+from agefl_client.data.datasets import SAMPLE
 from tests.slow.federation import TINY, log_of, superlink, supernode, until
 from tests.support import AGEFL, ROOT, cli, need, sets
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 import agefl
-from agefl.engines.remote.cluster import ray_environment
-from agefl.engines.remote.processes import free_ports
+from agefl.engines.processes import free_ports
+from agefl.engines.ray_cluster import ray_environment
 from agefl_scheduler.policy import SHIPPED
 from tests.slow.federation import TINY, log_of, superlink, supernode, until
 from tests.support import AGEFL, SMALL, cli, need, played, same_results, sets

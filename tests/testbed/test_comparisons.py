@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import agefl
-from agefl.results.intervals import Interval, interval
-from agefl.studies.claims import HIGHER, verdict
+from agefl.analysis.intervals import Interval, interval
+from agefl.papers.claims import HIGHER, verdict
 from tests.support import SMALL, cli
 
 FAST = {"jobs": 1, "progress": False}

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from agefl.comparison.sweep import points_of
 from agefl.scenario.experiment import PRESETS, load
 from agefl.scenario.schema import FederatedScenario, IIoTScenario
-from agefl.studies.points import points_of
 from agefl_sim.rounds.settings import ScriptedRound
 from tests.manual import PAGES, blocks
 from tests.support import ROOT

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import agefl
-from agefl.engines.playing import play
+from agefl.comparison.batch import Job, do_jobs
+from agefl.execution.dispatch import execute
 from agefl.progress import silent
-from agefl.results import checkpoint
+from agefl.runfolder import checkpoint
 from agefl.scenario.bundle import pack, unpack
 from agefl.scenario.experiment import load
-from agefl.studies.batch import Job, do_jobs
 from agefl_scheduler.policy import load_policy
 from tests.support import AGEFL, LATE, SMALL, cli, played, same_results, sets, with_test_plugins
 
@@ -39,7 +39,7 @@ def interrupted(monkeypatch):
 
         Path("out").mkdir(exist_ok=True)
         with pytest.raises(KeyboardInterrupt):
-            play(experiment, Path("out"), report, 1)
+            execute(experiment, Path("out"), report, 1)
 
     return interrupt
 
@@ -63,7 +63,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(scenario, changes, interrupte
     interrupted(experiment, after=4)
     interrupted(experiment, after=2)
     notes = []
-    play(experiment, Path("out"), lambda done, note: notes.append(note), 1)
+    execute(experiment, Path("out"), lambda done, note: notes.append(note), 1)
     assert len(notes) < experiment.scenario.length - 2
     assert same_results("out", played(changes, scenario).folder)
 
@@ -71,8 +71,8 @@ def test_a_resumed_run_equals_an_uninterrupted_one(scenario, changes, interrupte
 def test_a_plug_in_whose_state_cannot_be_saved_is_named(interrupted):
     experiment = load("demo", SMALL | {"strategy.name": "tests.plugins:Locked"})
     interrupted(experiment, after=2)
-    with pytest.raises(agefl.InputError, match=r"cannot be resumed: strategy\.lock is a lock"):
-        play(experiment, Path("out"), silent, 1)
+    with pytest.raises(agefl.InputError, match=r"cannot be resumed: .*inner.*\.lock is a lock"):
+        execute(experiment, Path("out"), silent, 1)
 
 
 def test_a_comparison_starts_a_run_again_if_it_cannot_be_resumed(interrupted):

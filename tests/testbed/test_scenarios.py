@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 import agefl
+from agefl.comparison.sweep import points_of
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import PRESETS, load
 from agefl.scenario.values import parse_value, parse_values
-from agefl.studies.points import points_of
 
 
 @pytest.mark.parametrize(

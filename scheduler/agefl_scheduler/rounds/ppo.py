@@ -12,7 +12,7 @@ from agefl_scheduler.networks import Weights, device_network, initial_weights
 from agefl_scheduler.policy import Policy, Progress
 from agefl_scheduler.rounds.schedulers import mean_action
 from agefl_scheduler.settings import PPOSettings
-from agefl_scheduler.trials import ROUND_FIGURES
+from agefl_scheduler.trials import ROUND_METRICS
 from agefl_sim.arrays import Floats
 from agefl_sim.rounds.actions import ACTIONS
 from agefl_sim.rounds.env import EPISODE_ROUNDS, RoundsVectorEnv
@@ -135,12 +135,12 @@ class PPO:
 
 
 def evaluate(weights: Weights, env: RoundsVectorEnv, seed: int) -> Floats:
-    """The means of `ROUND_FIGURES` over one episode with no exploration: (figures, networks)."""
+    """The means of `ROUND_METRICS` over one episode with no exploration: (metrics, networks)."""
     observation, _ = env.reset(seed=seed)
     rounds = []
     for _ in range(env.episode_steps):
-        observation, _, _, figures = env.play(mean_action(weights, observation))
-        rounds.append([figures[name] for name in ROUND_FIGURES])
+        observation, _, _, metrics = env.play(mean_action(weights, observation))
+        rounds.append([metrics[name] for name in ROUND_METRICS])
     return np.mean(rounds, axis=0)
 
 
@@ -168,8 +168,8 @@ def train_ppo(makers: Sequence[EnvMaker], settings: PPOSettings, seed: int) -> I
             means = np.hstack(
                 [evaluate(weights, env, derive(seed, "validation")) for env in test_envs]
             )
-            figures = dict(zip(ROUND_FIGURES, means.mean(axis=1).tolist(), strict=True))
-            figures["reward"] = -figures["cost"]
+            metrics = dict(zip(ROUND_METRICS, means.mean(axis=1).tolist(), strict=True))
+            metrics["reward"] = -metrics["cost"]
             policy = Policy("ppo", weights, {"fixed": fixed})
             score = -float(np.log(means[0] + 1e-30).mean())  # so that each network counts alike
-            yield Progress(steps_each * done, score, figures, policy)
+            yield Progress(steps_each * done, score, metrics, policy)

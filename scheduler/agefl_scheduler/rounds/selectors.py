@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from agefl_sim.arrays import Bools, top
-from agefl_sim.errors import RunError
+from agefl_sim.errors import RunError, blame
 from agefl_sim.rounds.decisions import Selector
 from agefl_sim.rounds.observation import Observation
-from agefl_sim.wire import EXAMPLES
 
 
 @dataclass
@@ -54,12 +53,13 @@ class HighestLoss(_Counted):
             raise ValueError(f"candidates must be at least count ({self.count})")
 
     def select(self, seen: Observation) -> Bools:
-        if np.isnan(seen.metric("train_loss")).all() and not np.isnan(seen.metric(EXAMPLES)).all():
+        with blame("selection.name highest-loss"):
+            loss = np.nan_to_num(seen.metric("train_loss"), nan=np.inf)
+        if seen.signals and seen.signals.metrics and "train_loss" not in seen.signals.metrics:
             raise RunError("selection highest-loss: learning.trainer must return a train_loss")
         # The top of log-weights plus Gumbel noise is a weighted draw without replacement.
         lots = np.log(np.maximum(seen.samples, 1)) + self.generator.gumbel(size=seen.snr.shape)
         drawn = top(self.candidates or 2 * self.count, ~seen.busy, lots)
-        loss = np.nan_to_num(seen.metric("train_loss"), nan=np.inf)
         return top(self.count, drawn, ~seen.busy, loss)
 
 

@@ -16,8 +16,8 @@ from agefl_sim.channel import upload_time_s
 from agefl_sim.rounds import planning
 from agefl_sim.rounds.decisions import Decision
 from agefl_sim.rounds.observation import Observation
+from agefl_sim.rounds.outcome import miss_age_s
 from agefl_sim.rounds.settings import FixedValues
-from agefl_sim.rounds.simulator import miss_age_s
 
 _NEVER = 1e30  # the cost of an option that is not open
 _PRICE_STEPS = 14
@@ -207,9 +207,7 @@ class _Problem:
 
         # A full buffer saves the next job energy (which goes as cycles³, hence the 3), and ends
         # the next round sooner if this device is then the slowest.
-        usual_s = (
-            self.collect_cycles / 2 + fleet.buffer_samples * fleet.train_cycles
-        ) / jobs.top_hz
+        usual_s = (self.collect_cycles / 2 + fleet.compute_cycles()) / jobs.top_hz
         usual_s += upload_time_s(fleet.model_bits, fleet.bandwidth_hz, fleet.mean_snr).clip(
             max=1e12
         )

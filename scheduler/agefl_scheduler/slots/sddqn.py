@@ -133,9 +133,9 @@ def _episode(agent: SDDQN, cell: Cell, replay: Replay, prices: list[float]) -> I
         if before:
             replay.add(*before, rows, np.where(seen.sendable > 0, price, np.inf))
             yield
-        figures = simulator.step(seen, chosen)
+        metrics = simulator.step(seen, chosen)
         row = np.where(chosen[..., None], rows[..., 1, :], rows[..., 0, :])
-        shared = np.broadcast_to(figures.reward[:, None], chosen.shape)
+        shared = np.broadcast_to(metrics.reward[:, None], chosen.shape)
         before = (row, row[..., 0] if agent.own_utility else shared)
 
 
@@ -155,11 +155,11 @@ def train_sddqn(
         policy = Policy(agent_name, frozen(agent.evaluation), {"reward": settings.reward})
         trial = (derive(seed, "validation"), 2 * EPISODE_SLOTS, settings.envs)
         means = [slot_means(QScheduler(policy, cell), cell, *trial) for cell in test_cells]
-        figures = {name: float(np.mean([each[name] for each in means])) for name in means[0]}
-        figures["price"] = float(np.mean(prices[-EPISODE_SLOTS:])) if prices else np.nan
+        metrics = {name: float(np.mean([each[name] for each in means])) for name in means[0]}
+        metrics["price"] = float(np.mean(prices[-EPISODE_SLOTS:])) if prices else np.nan
         goals = [each["utility" if agent.own_utility else "reward"] for each in means]
         score = float(np.arcsinh(goals).mean())  # so that one overloaded cell does not decide
-        return Progress(agent.step, score, figures, policy)
+        return Progress(agent.step, score, metrics, policy)
 
     yield progress()
     while True:

@@ -1,7 +1,5 @@
 """The devices' FIFO data buffers. Stamps are evenly spaced, so a buffer is a few numbers."""
 
-from typing import Any
-
 import numpy as np
 
 from agefl_sim.ages import TOLERANCE
@@ -49,8 +47,3 @@ class Buffers:
         periods = np.floor((now_s - self.start_s + TOLERANCE) / self.period_s)
         self.collected = np.where(self.collecting, np.maximum(periods, 0.0), 0.0)
         return self.collected - before
-
-
-def job_cycles(missing: Any, samples: Any, collect_cycles: Any, train_cycles: Any) -> Floats:
-    """The cycles of a job that collects `missing` samples and trains on `samples`."""
-    return missing * collect_cycles + samples * train_cycles

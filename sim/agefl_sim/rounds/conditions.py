@@ -1,4 +1,4 @@
-"""What the world deals each round: channels, free CPU and the wait for the next request."""
+"""The random conditions of each round: channels, free CPU and the wait for the next request."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from agefl_sim.ages import TOLERANCE
 from agefl_sim.arrays import Floats
 from agefl_sim.channel import rayleigh_fading
 from agefl_sim.rounds.fleet import Fleet
+from agefl_sim.rounds.jobs import USUAL_SIZE, JobSize
 from agefl_sim.seeds import stream
 
 
@@ -21,6 +22,9 @@ class Conditions(Protocol):
 
     def gap_s(self, round: int) -> Floats:
         """The wait after this round's close, (networks, 1)."""
+
+    def job_size(self, round: int) -> JobSize:
+        """What this round's new jobs must do, whatever their clients report."""
 
 
 def expected_gap_s(fleet: Fleet, round: int) -> Floats:
@@ -48,6 +52,9 @@ class RandomConditions:
     def gap_s(self, round: int) -> Floats:
         draws = self.gaps.standard_exponential((self.shape[0], 1)).repeat(self.copies, axis=0)
         return draws * expected_gap_s(self.fleet, round)
+
+    def job_size(self, round: int) -> JobSize:
+        return USUAL_SIZE
 
 
 @dataclass(frozen=True)
@@ -82,3 +89,6 @@ class _TracedConditions:
 
     def gap_s(self, round: int) -> Floats:
         return self.others.gap_s(round)
+
+    def job_size(self, round: int) -> JobSize:
+        return self.others.job_size(round)

@@ -14,7 +14,6 @@ from agefl_sim.rounds.fleet import Fleet
 from agefl_sim.rounds.observation import Observation
 from agefl_sim.rounds.settings import Cost, FixedValues, Network
 from agefl_sim.rounds.simulator import RoundSimulator
-from agefl_sim.rounds.timeline import observe_and_select
 
 EPISODE_ROUNDS = 64
 
@@ -36,9 +35,10 @@ class RoundsVectorEnv(BatchedEnv):
         selector: Selector | None = None,
         traces: Sequence[Trace] = (),
         copies: int = 1,
+        epochs: int = 1,
         max_episode_steps: int = EPISODE_ROUNDS,
     ) -> None:
-        self.fleet = Fleet.of([(Network.parse(network), Cost.parse(cost))], num_envs)
+        self.fleet = Fleet.of([(Network.parse(network), Cost.parse(cost))], num_envs, epochs)
         self.fixed = FixedValues.parse(fixed)
         self.selector = selector
         self.traces = traces
@@ -53,13 +53,13 @@ class RoundsVectorEnv(BatchedEnv):
         self.simulator = RoundSimulator(self.fleet, conditions)
 
     def observe(self) -> Floats:
-        self.seen = observe_and_select(self.simulator, self.selector)
+        self.seen = self.simulator.observe(self.selector)
         return encode(self.seen, self.fixed).reshape(self.num_envs, -1)
 
     def advance(self, actions: Floats) -> tuple[Floats, Info]:
         self.simulator.open(self.seen, decode(actions, self.seen, self.fixed))
-        figures = self.simulator.close().figures
-        return -figures.cost[:, 0], {name: value[:, 0] for name, value in figures._asdict().items()}
+        metrics = self.simulator.close().metrics
+        return -metrics.cost[:, 0], {name: value[:, 0] for name, value in metrics._asdict().items()}
 
 
 class RoundsEnv(SingleEnv):
@@ -77,7 +77,7 @@ class RoundsEnv(SingleEnv):
     | `band`    | its claim on the band that is left once on-time devices have what they need |
     | `give_up` | above 0.5, the device does not try to be on time                            |
 
-    The reward is −cost, and `info` holds the round's figures. Episodes are truncated at 64 rounds.
+    The reward is −cost, and `info` holds the round's metrics. Episodes are truncated at 64 rounds.
     """
 
     def __init__(self, **settings: Any) -> None:

@@ -7,8 +7,8 @@ from agefl_sim.channel import upload_time_s
 from agefl_sim.episodes import FEATURE_LIMIT
 from agefl_sim.rounds import planning
 from agefl_sim.rounds.observation import Observation
+from agefl_sim.rounds.outcome import miss_age_s
 from agefl_sim.rounds.settings import FixedValues
-from agefl_sim.rounds.simulator import miss_age_s
 
 PLAIN = (
     *("active", "selected", "busy", "cached", "fits_deadline", "missing", "job_fits_threshold"),
@@ -43,7 +43,7 @@ def encode(seen: Observation, values: FixedValues) -> Floats:
     unit_s = np.where(total(fits) > 0, planning.earliest_close_s(jobs, fits), fleet.deadline_s)
 
     collect_cycles = fleet.buffer_samples * fleet.collect_cycles
-    full_cycles = collect_cycles + fleet.buffer_samples * fleet.train_cycles
+    full_cycles = collect_cycles + fleet.compute_cycles()
     energy_weight = fleet.energy_weight * selected_share
     compute_cost = energy_weight * fleet.cycle_energy_j(jobs.top_hz) * full_cycles
     upload_cost = energy_weight * fleet.power_w * unit_s

@@ -1,39 +1,38 @@
 """The settings of a batch of networks, as arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from agefl_sim.arrays import Bools, Floats, Ints
+from agefl_sim.arrays import Bools, Floats, Ints, PerNetwork, per_network_fields
 from agefl_sim.channel import mean_snr
 from agefl_sim.rounds.settings import Cost, Network
 from agefl_sim.settings import distances_m, per_device
 
 DEFAULT_CPU_HZ = (2.0e9, 1.6e9, 1.2e9, 1.8e9, 1.4e9, 1.0e9)
-PER_DEVICE = (
-    *("distance_m", "max_cpu_hz", "cpu_load", "power_w", "buffer_samples"),
-    *("collect_cycles", "train_cycles", "capacitance"),
-)
 
 
 class Workload(NamedTuple):
-    """What a model asks of a device: cycles to train on one sample, and bits to upload."""
+    """What a model asks of a device: cycles for one sample in one epoch, and bits to upload."""
 
     train_cycles: float
     model_bits: float
 
 
 DEFAULT_WORKLOAD = Workload(train_cycles=3_249_024, model_bits=1_495_360)
-"""One epoch of the default CNN on MNIST."""
+"""The default CNN on MNIST."""
 
 
 @dataclass(frozen=True)
 class Fleet:
-    """Every setting of `[network]` and `[cost]` under its own name, with defaults filled in."""
+    """Every setting of `[network]` and `[cost]` under its own name, with defaults filled in.
 
-    # One value for each device: (networks, devices).
+    A field is (networks, devices), or (networks, 1) where it is marked `PerNetwork`.
+    """
+
     distance_m: Floats
     mean_snr: Floats
     max_cpu_hz: Floats
@@ -43,26 +42,30 @@ class Fleet:
     collect_cycles: Floats
     train_cycles: Floats
     capacitance: Floats
-    # One value for each network: (networks, 1).
-    rayleigh: Bools
-    bandwidth_hz: Floats
-    model_bits: Floats
-    request_gap_s: Floats
-    rounds_per_request: Ints
-    deadline_s: Floats
-    close_after: Ints  # 0 where it is unset
-    max_age_s: Floats
-    data_cache: Bools
-    model_cache: Bools
-    age_weight: Floats
-    energy_weight: Floats
-    latency_weight: Floats
+    rayleigh: PerNetwork[Bools]
+    bandwidth_hz: PerNetwork[Floats]
+    model_bits: PerNetwork[Floats]
+    epochs: PerNetwork[Ints]
+    """The usual epochs of a job, from `[learning]`."""
+    request_gap_s: PerNetwork[Floats]
+    rounds_per_request: PerNetwork[Ints]
+    deadline_s: PerNetwork[Floats]
+    close_after: PerNetwork[Ints]
+    """0 where it is unset."""
+    max_age_s: PerNetwork[Floats]
+    data_cache: PerNetwork[Bools]
+    model_cache: PerNetwork[Bools]
+    age_weight: PerNetwork[Floats]
+    energy_weight: PerNetwork[Floats]
+    latency_weight: PerNetwork[Floats]
 
     @classmethod
-    def of(cls, networks: Sequence[tuple[Network, Cost]], copies: int = 1) -> "Fleet":
+    def of(
+        cls, networks: Sequence[tuple[Network, Cost]], copies: int = 1, epochs: int = 1
+    ) -> "Fleet":
         """Stack networks that have one number of devices, each `copies` times in a row."""
-        rows = [_row(network, cost) for network, cost in networks]
-        stacked = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        rows = [_row(network, cost) | {"epochs": epochs} for network, cost in networks]
+        stacked = {field.name: np.array([row[field.name] for row in rows]) for field in fields(cls)}
         return cls(
             **{
                 name: values.reshape(len(rows), -1).repeat(copies, axis=0)
@@ -75,9 +78,27 @@ class Fleet:
         """(networks, devices)."""
         return self.mean_snr.shape
 
+    @cached_property
+    def closes_after_a_count(self) -> bool:
+        """Whether any network has `close_after` set."""
+        return bool(np.any(self.close_after))
+
+    def compute_cycles(self, epochs: Any = None) -> Floats:
+        """The cycles to train on a full buffer, by default for the usual epochs."""
+        epochs = self.epochs if epochs is None else epochs
+        return self.buffer_samples * (self.train_cycles * epochs)
+
     def cycle_energy_j(self, cpu_hz: Floats) -> Floats:
         """Energy of one CPU cycle, κf²: a CPU at f Hz draws κf³ watts."""
         return self.capacitance * cpu_hz * cpu_hz
+
+
+DEVICE_SETTINGS = [
+    field.name
+    for field in fields(Fleet)
+    if field.name in Network.model_fields and field.name not in per_network_fields(Fleet)
+]
+"""The keys of `[network]` that can differ between devices."""
 
 
 def with_workload(network: Network, workload: Workload) -> Network:
@@ -93,9 +114,9 @@ def _row(network: Network, cost: Cost) -> dict[str, Any]:
     row["max_cpu_hz"] = network.max_cpu_hz or np.resize(DEFAULT_CPU_HZ, devices)
     row["close_after"] = network.close_after or 0
     row["rayleigh"] = network.fading == "rayleigh"
-    for key in PER_DEVICE:
+    for key in DEVICE_SETTINGS:
         row[key] = per_device(row[key], devices)
     row["mean_snr"] = mean_snr(
         row["power_w"], row["distance_m"], network.path_loss_exponent, network.noise_w
     )
-    return {name: row[name] for name in Fleet.__dataclass_fields__}
+    return row

@@ -1,20 +1,15 @@
 """What selectors and schedulers see when a round opens."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from agefl_sim.arrays import Bools, Floats
+from agefl_sim.arrays import Bools, Floats, PerNetwork, per_network_fields
 from agefl_sim.errors import InputError
 from agefl_sim.rounds.fleet import Fleet
-
-_PER_NETWORK = (
-    *("open_s", "last_gap_s", "expected_gap_s", "rayleigh", "bandwidth_hz", "model_bits"),
-    *("request_gap_s", "rounds_per_request", "deadline_s", "close_after", "max_age_s"),
-    *("data_cache", "model_cache", "age_weight", "energy_weight", "latency_weight"),
-)
 
 
 @dataclass
@@ -23,6 +18,8 @@ class Signals:
 
     samples: Floats
     metrics: dict[str, Floats] = field(default_factory=dict)
+    is_private: bool = False
+    """Under differential privacy, no choice may depend on the clients' metrics."""
 
     def note(self, device: int, metrics: Mapping[str, Any]) -> None:
         """Keep the metrics of an update that has arrived."""
@@ -44,9 +41,9 @@ class Observation:
     fleet: Fleet
     """The settings of `[network]` and `[cost]`."""
     round: int
-    open_s: Floats
-    last_gap_s: Floats
-    expected_gap_s: Floats
+    open_s: PerNetwork[Floats]
+    last_gap_s: PerNetwork[Floats]
+    expected_gap_s: PerNetwork[Floats]
     """The mean wait after this round."""
     snr: Floats
     """Linear, not dB."""
@@ -71,10 +68,15 @@ class Observation:
     aoi_s: Floats
     signals: Signals | None = None
 
-    @property
+    @cached_property
     def active(self) -> Bools:
         """The devices that work in this round, and so need a decision."""
         return self.selected | self.busy
+
+    @cached_property
+    def starting(self) -> Bools:
+        """The devices that start a job in this round: those that are selected and free."""
+        return self.selected & ~self.busy
 
     @property
     def samples(self) -> Floats:
@@ -83,6 +85,11 @@ class Observation:
 
     def metric(self, name: str) -> Floats:
         """A metric of each device's last update to arrive; NaN before its first."""
+        if self._learning().is_private:
+            raise InputError(
+                f"it reads the clients' {name}, which has no noise, so its choices would bypass "
+                "differential privacy; choose devices by their ages or channels instead"
+            )
         return self._learning().metrics.get(name, np.full(self.snr.shape, np.nan))
 
     def copy_of(self, network: int) -> "Observation":
@@ -90,6 +97,7 @@ class Observation:
         signals = self.signals and Signals(
             self.signals.samples[network].copy(),
             {name: values[network].copy() for name, values in self.signals.metrics.items()},
+            self.signals.is_private,
         )
         fleet = Fleet(**_copy_arrays(self.fleet, network))
         return replace(self, fleet=fleet, signals=signals, **_copy_arrays(self, network))
@@ -100,9 +108,10 @@ class Observation:
         return self.signals
 
 
-def _copy_arrays(holder: object, network: int) -> dict[str, Any]:
+def _copy_arrays(holder: Any, network: int) -> dict[str, Any]:
+    numbers = per_network_fields(holder.__class__)
     return {
-        name: values[network].item() if name in _PER_NETWORK else values[network].copy()
-        for name, values in vars(holder).items()
-        if isinstance(values, np.ndarray)
+        name: values[network].item() if name in numbers else values[network].copy()
+        for name in (each.name for each in fields(holder))
+        if isinstance(values := getattr(holder, name), np.ndarray)
     }

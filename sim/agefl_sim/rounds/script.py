@@ -7,6 +7,7 @@ import numpy as np
 from agefl_sim.arrays import Bools, Floats
 from agefl_sim.rounds.decisions import Decision
 from agefl_sim.rounds.fleet import Fleet
+from agefl_sim.rounds.jobs import JobSize
 from agefl_sim.rounds.observation import Observation
 from agefl_sim.rounds.settings import ScriptedRound
 
@@ -24,6 +25,13 @@ class RoundScript:
 
     def gap_s(self, round: int) -> Floats:
         return np.full((self.fleet.shape[0], 1), self.entries[round - 1].gap_s)
+
+    def job_size(self, round: int) -> JobSize:
+        entry = self.entries[round - 1]
+        sizes = (entry.epochs, entry.bits)
+        return JobSize(
+            *(None if each is None else np.full(self.fleet.shape, each) for each in sizes)
+        )
 
     def select(self, seen: Observation) -> Bools:
         return np.full(self.fleet.shape, self.entries[seen.round - 1].selected)

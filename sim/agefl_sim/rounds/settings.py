@@ -20,6 +20,8 @@ MAX_BUFFER_SAMPLES = 100_000
 
 Hertz = Annotated[float, Field(gt=0, le=1e15), Field(ge=1)]
 Cycles = Annotated[float, Field(ge=1, le=1e15)]
+Bits = Annotated[float, Field(ge=1, le=1e15)]
+Epochs = Annotated[Whole, Field(ge=1, le=10_000)]
 Seconds = Annotated[float, Field(gt=0, le=1e9), Field(ge=1e-6)]
 Gap = Annotated[float, Field(ge=0, le=1e9)]
 
@@ -39,7 +41,7 @@ class Network(Settings):
     buffer_samples: PerDevice[Annotated[Whole, Field(ge=1, le=MAX_BUFFER_SAMPLES)]] = 256
     collect_cycles: PerDevice[Cycles] = 2.5e6
     train_cycles: PerDevice[Cycles] | None = None
-    model_bits: Cycles | None = None
+    model_bits: Bits | None = None
     capacitance: PerDevice[Annotated[float, Field(ge=0, le=1)]] = 1e-28
     request_gap_s: Gap = 5.0
     rounds_per_request: Annotated[Whole, Field(ge=1, le=10**9)] = 1
@@ -74,7 +76,7 @@ class FixedValues(Settings):
 
 
 class ScriptedRound(Settings):
-    """One round of a `[[script]]`: its draws, its selection and its decision."""
+    """One round of a `[[script]]`: its draws, its selection, its decision and its jobs' sizes."""
 
     gap_s: Gap
     fading: PerDevice[NonNegative] = 1.0
@@ -82,3 +84,5 @@ class ScriptedRound(Settings):
     collect_interval: PerDevice[NonNegative]
     cpu_hz: PerDevice[NonNegative]
     bandwidth_hz: PerDevice[NonNegative]
+    epochs: PerDevice[Epochs] | None = None
+    bits: PerDevice[Bits] | None = None

@@ -49,8 +49,8 @@ class SlotsVectorEnv(BatchedEnv):
         return encode(self.seen)
 
     def advance(self, actions: Floats) -> tuple[Floats, Info]:
-        figures = self.simulator.step(self.seen, top(self.cell.channels, actions))
-        return figures.utility if self.reward == "utility" else figures.reward, figures._asdict()
+        metrics = self.simulator.step(self.seen, top(self.cell.channels, actions))
+        return metrics.utility if self.reward == "utility" else metrics.reward, metrics._asdict()
 
 
 class SlotsEnv(SingleEnv):
@@ -62,7 +62,7 @@ class SlotsEnv(SingleEnv):
     | action      | a score in [−1, 1]; the `channels` highest are chosen, so any action is valid  |
 
     The reward is equation 12 (`reward="paper"`) or the utility (`reward="utility"`), and `info`
-    holds the slot's figures. Episodes are truncated at 50 slots.
+    holds the slot's metrics. Episodes are truncated at 50 slots.
     """
 
     def __init__(self, **settings: Any) -> None:

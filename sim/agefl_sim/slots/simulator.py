@@ -50,7 +50,7 @@ class SlotScheduler(Protocol):
         """A boolean for each device. A plug-in may return device numbers instead."""
 
 
-class SlotFigures(NamedTuple):
+class SlotMetrics(NamedTuple):
     """A slot's row of `slots.csv`; each is (cells,)."""
 
     sent: Ints
@@ -129,7 +129,7 @@ class SlotSimulator:
         capacity = capacity_packets(self.cell, snr)
         return SlotObservation(self.cell, self.slot, self.queue, aoi, snr, capacity)
 
-    def step(self, seen: SlotObservation, chosen: Bools) -> SlotFigures:
+    def step(self, seen: SlotObservation, chosen: Bools) -> SlotMetrics:
         """Let the chosen devices send, then drop, age and add packets."""
         cell = self.cell
         served = serve(self.queue, seen.capacity * within_channels(chosen, cell))
@@ -144,7 +144,7 @@ class SlotSimulator:
         arrivals = self.draws.arrivals(self.slot)
         self.queue = np.concatenate([arrivals[..., None], served.queue[..., :-1]], axis=-1)
         self.slot += 1
-        return SlotFigures(
+        return SlotMetrics(
             sent=sent,
             dropped=dropped,
             utility=device_utility(cell, served, aoi).sum(axis=-1),

@@ -1,1 +1,1 @@
-"""Playing a scenario: in this process, on Ray, or on a SuperLink."""
+"""The engines whose clients are in other processes: Ray and a SuperLink."""

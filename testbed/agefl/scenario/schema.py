@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from agefl.scenario.trace_settings import Traces
 from agefl_client.settings import Learning
 from agefl_scheduler.settings import (
     PPOSettings,
@@ -17,43 +18,13 @@ from agefl_sim.rounds.settings import Cost, Network, ScriptedRound
 from agefl_sim.settings import KeyedError, Positive, Settings, Whole
 from agefl_sim.slots.settings import Cell, ScriptedSlot
 
+DEFAULT_ROUNDS = 40
 MAX_STEPS = 10_000_000
 MAX_DECISIONS = 200_000_000
 """Rounds × devices: the rows of `decisions.csv`."""
 
 Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
 Length = Annotated[Whole, Field(ge=1, le=MAX_STEPS)]
-Column = Annotated[int, Field(ge=0)] | str
-
-
-class Traces(Settings):
-    """Measured channels. Each key names a unit, and its value a column."""
-
-    files: Annotated[list[str], Field(min_length=1)]
-    format: Literal["table", "mahimahi"] = "table"
-    time_s: Column | None = None
-    time_ms: Column | None = None
-    time_format: str | None = None
-    rate_mbps: Column | None = None
-    rate_kbps: Column | None = None
-    rate_bps: Column | None = None
-    snr_db: Column | None = None
-
-    def given(self, *prefixes: str) -> list[str]:
-        """The keys that are set, among those that start with `prefixes`."""
-        return [key for key, value in self if key.startswith(prefixes) and value is not None]
-
-    @model_validator(mode="after")
-    def _names_its_columns(self) -> Self:
-        times, values = self.given("time_s", "time_ms"), self.given("rate", "snr")
-        if self.format == "mahimahi":
-            if times or values:
-                raise KeyedError((times + values)[0], "a mahimahi file has no columns to name")
-        elif len(times) != 1:
-            raise KeyedError("time_s", "give exactly one of time_s and time_ms")
-        elif len(values) != 1:
-            raise KeyedError("snr_db", "give exactly one of snr_db, rate_mbps, rate_kbps, rate_bps")
-        return self
 
 
 class FederatedScenario(Settings):
@@ -61,7 +32,7 @@ class FederatedScenario(Settings):
 
     kind: Literal["federated"] = "federated"
     seed: Seed = 0
-    rounds: Length = 40
+    rounds: Length | None = None
     stop_at_s: Positive | None = None
     timing_only: bool = False
     network: Network = Field(default_factory=Network)
@@ -79,7 +50,15 @@ class FederatedScenario(Settings):
     @property
     def length(self) -> int:
         """The most rounds that a run plays."""
-        return len(self.script) if self.script else self.rounds
+        if self.script:
+            return len(self.script)
+        return self.rounds or min(MAX_STEPS, MAX_DECISIONS // self.network.devices)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_an_end(cls, values: Any) -> Any:
+        """A run that is to stop at a virtual time has no limit on its rounds, unless it is set."""
+        return values if "stop_at_s" in values else {"rounds": DEFAULT_ROUNDS} | values
 
     @model_validator(mode="after")
     def _hangs_together(self) -> Self:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from agefl.scenario.columns import Column, read_columns
-from agefl.scenario.schema import FederatedScenario, Traces
+from agefl.scenario.schema import FederatedScenario
+from agefl.scenario.trace_settings import Traces
 from agefl.scenario.values import read_text
 from agefl_sim.arrays import Bools, Floats
 from agefl_sim.channel import snr_for_rate

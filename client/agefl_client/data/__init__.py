@@ -1,0 +1,1 @@
+"""A device's data: the data sets, their partitions, its buffer, and drift."""

@@ -1,0 +1,86 @@
+"""What a client is asked and what it answers. The server imports this, so it loads no torch."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+ASSIGNMENT = "assignment"
+"""The key of the `Assignment` in a train message."""
+TASK = "task"
+"""The key of what every node must know to build the same task as the server."""
+PARTITION_ID = "partition-id"
+EXAMPLES = "num-examples"
+DATA_TIME = "data_time_s"
+EPOCHS_RUN = "epochs_run"
+UPLOAD_BITS = "upload_bits"
+"""A job is charged for these two metrics of its reply."""
+
+State = dict[str, NDArray[Any]]
+"""A model's state dict, in numpy."""
+
+
+class Assignment(NamedTuple):
+    """All that a client needs to rebuild its buffer and do a job: it keeps nothing itself."""
+
+    device: int
+    round: int
+    open_s: float
+    cpu_hz: float
+    buffer_samples: int
+    collect_cycles: float
+    taken: float  # samples drawn from its source before it began to collect
+    collected: float  # and since then
+    collect_start_s: float
+    collect_period_s: float
+    scripted_epochs: int  # 0 unless a script sets them
+
+
+def view(array: Any) -> NDArray[Any]:
+    """A read-only view of a Flower `Array`.
+
+    Its bytes are a .npy file. `Array.numpy()` parses that file's header, which for a small model
+    takes longer than averaging it, although the `Array` states its type and shape itself.
+    """
+    dtype = np.dtype(array.dtype)
+    header = len(array.data) - math.prod(array.shape) * dtype.itemsize
+    order: Any = "F" if b"'fortran_order': True" in array.data[:header] else "C"
+    return np.frombuffer(array.data, dtype, offset=header).reshape(array.shape, order=order)
+
+
+def state_of(record: Any) -> State:
+    """Read-only views of all of a Flower `ArrayRecord`."""
+    return {name: view(array) for name, array in record.items()}
+
+
+def arrays_of(content: Any) -> Any:
+    """The first `ArrayRecord` of a message's content: the model."""
+    return next(iter(content.array_records.values()))
+
+
+def config_of(content: Any) -> dict[str, Any]:
+    """All the settings that a strategy put into a message's content."""
+    return {
+        key: value
+        for name, record in (*content.metric_records.items(), *content.config_records.items())
+        if name not in (ASSIGNMENT, TASK)
+        for key, value in record.items()
+    }
+
+
+def change_norm(state: State, start: State) -> float:
+    """The Euclidean length of the change from `start` to `state`, over all of `state`."""
+    with np.errstate(all="ignore"):  # The server refuses an update that is not finite.
+        squares = (np.square(abs(values - start[name])).sum() for name, values in state.items())
+        return math.sqrt(sum(squares))
+
+
+def clipped(state: State, start: State, most: float) -> State:
+    """`state`, drawn towards `start` until the change is no longer than `most`."""
+    if not (norm := change_norm(state, start)) > most:
+        return state
+    return {
+        name: np.asarray(start[name] + (values - start[name]) * (most / norm))
+        for name, values in state.items()
+    }

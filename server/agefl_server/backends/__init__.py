@@ -1,0 +1,1 @@
+"""Backends turn jobs into replies."""

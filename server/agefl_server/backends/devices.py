@@ -1,0 +1,50 @@
+"""The backend of a run with real training: agefl's own clients, one for each device."""
+
+from collections.abc import Collection, Sequence
+
+from flwr.app import ConfigRecord, Message, RecordDict
+
+from agefl_client.protocol import ASSIGNMENT, TASK, arrays_of
+from agefl_server.backends.grid import GridBackend
+from agefl_server.backends.roster import Roster
+from agefl_server.records import Job, Reply
+
+
+class DeviceBackend:
+    """Sends each job, with its assignment, to the node that plays its device.
+
+    Every job gets a reply in the round that starts it: one whose node is missing or silent fails.
+    `buffers` names the model's buffers, which a client leaves out when they have not changed.
+    """
+
+    def __init__(self, roster: Roster, buffers: Collection[str]) -> None:
+        self.roster = roster
+        self.nodes = GridBackend(roster.grid, optional=buffers)
+        self._node_errors: list[str] = []
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        self._node_errors = self.roster.refresh()
+        self.nodes.submit(
+            [self._addressed(job) for job in jobs if job.id.device in self.roster.node_of]
+        )
+
+    def collect(self, awaited: Sequence[Job], timeout_s: float) -> list[Reply]:
+        timeout_s = min(timeout_s, self.roster.settings.reply_timeout_s)
+        replies = {reply.job: reply for reply in self.nodes.collect(awaited, timeout_s)}
+        self.nodes.unanswered.clear()
+        return [replies.get(job.id) or self._failure(job, timeout_s) for job in awaited]
+
+    def _addressed(self, job: Job) -> Job:
+        # A strategy's messages share one RecordDict, so each device gets a copy.
+        assert job.assignment is not None
+        extras = {ASSIGNMENT: ConfigRecord(job.assignment._asdict()), TASK: self.roster.task}
+        content = RecordDict({**job.instruction.content, **extras})
+        node, kind = self.roster.node_of[job.id.device], job.instruction.metadata.message_type
+        return job._replace(instruction=Message(content, node, kind))
+
+    def _failure(self, job: Job, timeout_s: float) -> Reply:
+        if job.id.device in self.roster.node_of:
+            reason = f"no reply within {timeout_s:g} s (nodes.reply_timeout_s)"
+        else:
+            reason = "; one says: ".join(["it has no working node", *self._node_errors[:1]])
+        return Reply(job=job.id, started_on=arrays_of(job.instruction.content), failure=reason)

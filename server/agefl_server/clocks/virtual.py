@@ -1,0 +1,182 @@
+"""The virtual clock: the simulator says when each real reply arrives, and settles it.
+
+Clients train as soon as a round opens, and the round waits for all of them in real time. Their
+replies tell the simulator what each job really did. It then works out when each would have arrived,
+which may be rounds later, and the cache holds the update until then.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from agefl_client.protocol import DATA_TIME, EPOCHS_RUN, UPLOAD_BITS, Assignment, config_of
+from agefl_server.records import Job, JobId, Opening, Reply, RoundRecord, Settlement
+from agefl_sim.ages import Fate, has_age
+from agefl_sim.rounds.jobs import USUAL_SIZE, JobSize
+from agefl_sim.seeds import derive, seed_globals
+from agefl_sim.state import Stateful
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from flwr.serverapp import Grid
+
+    from agefl_server.loop import Backend
+    from agefl_server.records import Instructions
+    from agefl_sim.rounds.decisions import Scheduler, Selector
+    from agefl_sim.rounds.observation import Observation, Signals
+    from agefl_sim.rounds.outcome import Events, Outcome
+    from agefl_sim.rounds.simulator import RoundSimulator
+
+
+@dataclass(frozen=True)
+class DeviceList:
+    """What a strategy sees of the grid: devices, each under its own number as its node id."""
+
+    devices: Sequence[int]
+
+    def get_node_ids(self) -> list[int]:
+        return list(self.devices)
+
+
+class VirtualClock(Stateful):
+    """Runs the simulator of one network under a selector and a scheduler.
+
+    Args:
+        simulator: A batch of one network.
+        selector: Picks each round's devices; None selects all.
+        scheduler: Sets their intervals, frequencies and bands.
+        seed: The global generators are seeded from it as each round opens, for users' plug-ins.
+        signals: Where to note the clients' metrics for the selector; None if nothing trains.
+        update_bits: The size of the real model's usual update, which `model_bits` stands for.
+        strategy_selects: Whether the devices to which the strategy writes are the selection.
+    """
+
+    STATE = ("simulator", "selector", "scheduler", "signals", "unsettled")
+
+    def __init__(
+        self,
+        simulator: RoundSimulator,
+        selector: Selector | None,
+        scheduler: Scheduler,
+        *,
+        seed: int,
+        signals: Signals | None = None,
+        update_bits: float = 1,
+        strategy_selects: bool = False,
+    ) -> None:
+        self.simulator, self.selector, self.scheduler = simulator, selector, scheduler
+        self.signals, self.strategy_selects = signals, strategy_selects
+        self.update_bits = update_bits
+        self.first_seed = derive(seed, "globals")
+        self.nodes = cast("Grid", DeviceList(range(simulator.fleet.shape[-1])))
+        self.unsettled: dict[JobId, Mapping[str, Any]] = {}
+        """The metrics of each real job whose fate is still open."""
+
+    def observe(self, backend: Backend) -> Opening:
+        seed_globals(self.first_seed + self.simulator.round)
+        seen = self.simulator.observe(self.selector, self.signals)
+        starting = None if self.strategy_selects else seen.starting[0].nonzero()[0].tolist()
+        return Opening(round=seen.round, nodes=self.nodes, starting=starting, seen=seen)
+
+    def open(self, opening: Opening, instructions: Instructions) -> list[Job]:
+        seen, buffers = opening.seen, self.simulator.buffers
+        assert seen is not None
+        if self.strategy_selects:
+            addressed = np.isin(np.arange(seen.snr.size), list(instructions))
+            seen = replace(seen, selected=addressed[None])
+        taken = buffers.taken  # Opening the round empties the buffers.
+        self.simulator.open(seen, self.scheduler.decide(seen))
+        return [
+            Job(
+                id=JobId(device=device, node_id=device, round=seen.round),
+                instruction=instructions[device],
+                assignment=self._assignment(device, seen, taken.item(device)),
+            )
+            for device in (seen.starting[0].nonzero()[0].tolist() if instructions else ())
+        ]
+
+    def close(self, opening: Opening, jobs: Sequence[Job], backend: Backend) -> RoundRecord:
+        replies = backend.collect(jobs, math.inf)
+        size, failed = self._what_jobs_did(jobs, replies) if replies else (USUAL_SIZE, None)
+        outcome = self.simulator.close(size, failed)
+        for reply in replies:
+            if not reply.failure:
+                reply.metrics.update(_times_of(reply.job.device, outcome))
+            self.unsettled[reply.job] = dict(reply.metrics)
+        reasons = {reply.job: reply.failure for reply in replies}
+        return RoundRecord(
+            round=opening.round,
+            close_s=outcome.metrics.open_s.item() + outcome.metrics.latency_s.item(),
+            replies=replies,
+            settlements=self._settlements(outcome.events, reasons),
+            outcome=outcome,
+        )
+
+    def _assignment(self, device: int, seen: Observation, taken: float) -> Assignment:
+        """All that a client needs to rebuild its buffer."""
+        fleet, simulator = seen.fleet, self.simulator
+        scripted = simulator.conditions.job_size(seen.round)
+        return Assignment(
+            device=device,
+            round=seen.round,
+            open_s=seen.open_s.item(),
+            cpu_hz=simulator.decision.cpu_hz.item(device),
+            buffer_samples=int(fleet.buffer_samples.item(device)),
+            collect_cycles=fleet.collect_cycles.item(device),
+            taken=taken,
+            collected=seen.collected.item(device),
+            collect_start_s=simulator.buffers.start_s.item(device),
+            collect_period_s=simulator.buffers.period_s.item(device),
+            scripted_epochs=0 if scripted.epochs is None else scripted.epochs.item(device),
+        )
+
+    def _what_jobs_did(self, jobs: Sequence[Job], replies: Sequence[Reply]) -> tuple[JobSize, Any]:
+        """Each new job's epochs and bits, and whether it failed.
+
+        A job that reported nothing is charged what it was asked to do.
+        """
+        fleet, instructions = self.simulator.fleet, {job.id: job.instruction for job in jobs}
+        epochs = np.full(fleet.shape, fleet.epochs, dtype=float)
+        bits, failed = np.full(fleet.shape, fleet.model_bits), np.zeros(fleet.shape, dtype=bool)
+        for reply in replies:
+            at, metrics = (0, reply.job.device), reply.metrics
+            if EPOCHS_RUN in metrics:
+                epochs[at] = metrics[EPOCHS_RUN]
+                bits[at] *= metrics[UPLOAD_BITS] / self.update_bits
+            elif isinstance(asked := config_of(instructions[reply.job].content).get("epochs"), int):
+                epochs[at] = max(asked, 0)
+            failed[at] = reply.failure is not None
+        return JobSize(epochs, bits), failed
+
+    def _settlements(self, events: Events, reasons: Mapping[JobId, str | None]) -> list[Settlement]:
+        """Read the simulator's fates for the real jobs, and note the metrics that have arrived."""
+        settlements = []
+        for job, metrics in list(self.unsettled.items()):
+            at = (0, job.device)
+            is_latest = events.job_round[at] == job.round  # or else it waits in the cache
+            fate = Fate((events.job_fate if is_latest else events.cached_fate)[at])
+            has_arrived = is_latest and not math.isnan(events.finish_s[at])
+            if self.signals and has_arrived and fate != Fate.FAILED:
+                self.signals.note(job.device, metrics)
+            if fate != Fate.PENDING:
+                del self.unsettled[job]
+                age_s = events.update_age_s.item(at) if has_age(fate) else None
+                settlements.append(
+                    Settlement(job=job, fate=fate, age_s=age_s, reason=reasons.get(job))
+                )
+        return settlements
+
+
+def _times_of(device: int, outcome: Outcome) -> dict[str, float]:
+    """A new job's data time, and its times at the frequency and rate that it started with."""
+    compute_s = outcome.ends_s.compute.item(device)
+    return {
+        DATA_TIME: outcome.events.data_time_s.item(device),
+        "compute_s": compute_s,
+        "upload_s": outcome.ends_s.upload.item(device) - compute_s,
+    }

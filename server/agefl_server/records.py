@@ -1,0 +1,100 @@
+"""What the parts of the round loop hand to each other. Build each by keyword."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, MutableMapping, Sequence
+
+    from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+    from flwr.serverapp import Grid
+
+    from agefl_client.protocol import Assignment
+    from agefl_sim.ages import Fate
+    from agefl_sim.rounds.observation import Observation
+    from agefl_sim.rounds.outcome import Outcome
+
+    Instructions = Mapping[int, Message]
+    """The strategy's messages, by node id."""
+
+
+class Opening(NamedTuple):
+    """A round that is about to open."""
+
+    round: int
+    nodes: Grid
+    """The grid from which the strategy picks. On the virtual clock a node id is a device number."""
+    starting: Sequence[int] | None = None
+    """The nodes that will start a job, or None where the strategy is to choose them."""
+    seen: Observation | None = None
+    """What the scheduler will see, on the virtual clock."""
+
+
+class JobId(NamedTuple):
+    """Names one device's work in the round that started it."""
+
+    device: int
+    node_id: int
+    round: int
+
+
+class Job(NamedTuple):
+    """A job to send."""
+
+    id: JobId
+    instruction: Message
+    assignment: Assignment | None = None
+    """Its buffer, frequency and band, on the virtual clock."""
+
+
+class Reply(NamedTuple):
+    """What came of a job: an update, or else the reason that there is none."""
+
+    job: JobId
+    started_on: ArrayRecord
+    """The model that the job was sent."""
+    content: RecordDict | None = None
+    failure: str | None = None
+
+    @property
+    def metrics(self) -> MutableMapping[str, Any]:
+        """The client's metrics, if it sent any."""
+        return next(iter(self.content.metric_records.values()), {}) if self.content else {}
+
+    @property
+    def arrays(self) -> ArrayRecord:
+        """The arrays of an update."""
+        assert self.content is not None
+        return next(iter(self.content.array_records.values()))
+
+
+class Settlement(NamedTuple):
+    """A job's fate."""
+
+    job: JobId
+    fate: Fate
+    age_s: float | None = None
+    """The age of its data at the close, for an update that was used or too old."""
+    reason: str | None = None
+    """Why it failed, if it did."""
+
+
+class RoundRecord(NamedTuple):
+    """A closed round."""
+
+    round: int
+    close_s: float
+    replies: Sequence[Reply]
+    """Those that the backend gave in this round. In virtual time, some have yet to arrive."""
+    settlements: Sequence[Settlement]
+    """The fates that this close decided, of this round's jobs and of earlier ones."""
+    outcome: Outcome | None = None
+    """The simulator's account, on the virtual clock."""
+
+
+class Aggregate(NamedTuple):
+    """The global model after a round, and the metrics that the strategy gave with it."""
+
+    model: ArrayRecord | None
+    metrics: MetricRecord | None = None

@@ -1,0 +1,1 @@
+"""What agefl adds to Flower's strategies, and what it knows about them."""

@@ -1,0 +1,38 @@
+"""Flower records and replies, made for a strategy to read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, Message, MessageType, MetricRecord, RecordDict
+from numpy.typing import NDArray
+
+from agefl_client.protocol import State, view
+
+
+class _QuickArray(Array):
+    """An `Array` that a strategy can read without parsing its header. It is never sent anywhere."""
+
+    def numpy(self) -> NDArray[Any]:
+        return view(self).copy()
+
+
+def as_record(state: State) -> ArrayRecord:
+    """A state dict as a Flower record."""
+    return ArrayRecord({name: Array(np.asarray(values)) for name, values in state.items()})
+
+
+def reply_message(
+    node_id: int, like: RecordDict | None, arrays: Mapping[str, Array], metrics: Mapping[str, Any]
+) -> Message:
+    """A reply with these arrays and metrics under the keys of `like`, for a strategy to keep.
+
+    Several of Flower's strategies change or empty the replies that they are given.
+    """
+    assert like is not None
+    content = RecordDict(dict(like))
+    content[next(iter(like.array_records))] = ArrayRecord(
+        {name: _QuickArray(a.dtype, tuple(a.shape), a.stype, a.data) for name, a in arrays.items()}
+    )
+    content[next(iter(like.metric_records))] = MetricRecord(dict(metrics))
+    return Message(content, reply_to=Message(RecordDict(), node_id, MessageType.TRAIN))

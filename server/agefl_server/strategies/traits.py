@@ -1,0 +1,64 @@
+"""What agefl knows about how Flower's strategies, and its own, choose nodes and merge updates."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from flwr.serverapp import strategy as flower
+
+from agefl_server.strategies.damped import DampedAvg
+
+ROBUST = (flower.MultiKrum, flower.Bulyan, flower.FedMedian, flower.FedTrimmedAvg)
+"""These leave some updates out. Krum is a kind of MultiKrum."""
+PRIVATE = (
+    flower.DifferentialPrivacyServerSideFixedClipping,
+    flower.DifferentialPrivacyServerSideAdaptiveClipping,
+    flower.DifferentialPrivacyClientSideFixedClipping,
+    flower.DifferentialPrivacyClientSideAdaptiveClipping,
+)
+FROM_THE_MEAN = (
+    flower.FedAvg,
+    flower.FedAvgM,
+    flower.FedAdam,
+    flower.FedAdagrad,
+    flower.FedYogi,
+    DampedAvg,
+)
+"""These see the updates only through their weighted mean."""
+
+
+def layers(strategy: Any) -> Iterator[Any]:
+    """A strategy and those inside it. A wrapper keeps the next in `strategy`, as Flower's do."""
+    yield strategy
+    if hasattr(strategy, "strategy"):
+        yield from layers(strategy.strategy)
+
+
+def innermost(strategy: Any) -> Any:
+    """The strategy inside any wrappers."""
+    return list(layers(strategy))[-1]
+
+
+def is_private(strategy: Any) -> bool:
+    """Whether a strategy promises differential privacy."""
+    return any(isinstance(layer, PRIVATE) for layer in layers(strategy))
+
+
+def is_built_in(method: Any) -> bool:
+    """Whether a strategy's method is Flower's or agefl's, and not the user's own."""
+    return getattr(method, "__module__", "").startswith(("flwr.", "agefl_server."))
+
+
+def writes_to_any_list(strategy: Any) -> bool:
+    """Whether a strategy simply writes to every node of its grid, however few they are.
+
+    Such a strategy can be shown only the devices that start a job. Any other is shown all devices,
+    since it may count them, wait for them or keep a record of each.
+    """
+    sampler = innermost(strategy)
+    return (
+        all(is_built_in(layer.configure_train) for layer in layers(strategy))
+        and not any(getattr(layer, "accountant", None) for layer in layers(strategy))
+        and isinstance(sampler, flower.FedAvg)
+        and (sampler.fraction_train, sampler.min_train_nodes, sampler.min_available_nodes)
+        == (1, 0, 0)
+    )

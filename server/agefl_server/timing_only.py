@@ -1,0 +1,26 @@
+"""The backend and the cache of a timing-only run, which has no clients and no model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from agefl_server.records import Aggregate, Job, Opening, Reply, RoundRecord
+
+
+class NoBackend:
+    """Gives no replies, so the virtual clock takes every job to be of the usual size."""
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        """There are never any jobs to send."""
+
+    def collect(self, awaited: Sequence[Job], timeout_s: float) -> list[Reply]:
+        return []
+
+
+class NoCache:
+    """Writes no messages, and aggregates nothing."""
+
+    def instruct(self, opening: Opening, model: Any) -> dict[int, Any]:
+        return {}
+
+    def aggregate(self, record: RoundRecord, model: Any) -> Aggregate:
+        return Aggregate(model=None)

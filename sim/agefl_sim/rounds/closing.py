@@ -1,0 +1,26 @@
+"""The rule by which a round closes. The simulator applies it, and schedulers plan with it."""
+
+import numpy as np
+
+from agefl_sim.arrays import Bools, Floats, highest
+from agefl_sim.rounds.fleet import Fleet
+
+
+def latency_s(fleet: Fleet, finish_s: Floats, started: Bools, update_s: Floats) -> Floats:
+    """The time from a round's open to its close.
+
+    Args:
+        fleet: The settings, of which this reads `deadline_s` and `close_after`.
+        finish_s: The time from the open to the end of each device's job.
+        started: The devices whose jobs this round started. Without `close_after` the round waits
+            for the last of these, or for the deadline if there are none.
+        update_s: The time until each device has an update at the server: 0 for a cached one, and
+            infinite if none is coming. With `close_after` = M the round waits for the M-th.
+    """
+    last_s = highest(np.where(started, finish_s, -1.0))
+    wait_s = np.where(last_s < 0, np.inf, last_s)
+    if fleet.closes_after_a_count:
+        rank = np.broadcast_to(fleet.close_after - 1, wait_s.shape)
+        enough_s = np.take_along_axis(np.sort(update_s), rank, axis=-1)
+        wait_s = np.where(fleet.close_after > 0, enough_s, wait_s)
+    return np.minimum(wait_s, fleet.deadline_s)

@@ -1,0 +1,105 @@
+"""What the simulator reports of a closed round, and how the round's metrics are computed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from agefl_sim.arrays import Bools, Floats, Ints, mean_of, total
+from agefl_sim.rounds.fleet import Fleet
+from agefl_sim.rounds.jobs import Phases
+
+MISS_CAP = 5
+"""A missed update counts the device's AoI, held between 1 and this many age thresholds."""
+
+
+class RoundMetrics(NamedTuple):
+    """A round's row of `rounds.csv`; each is (networks, 1). docs/model.md defines them."""
+
+    open_s: Floats
+    latency_s: Floats
+    age_s: Floats
+    energy_j: Floats
+    cost: Floats
+    used: Ints
+    fleet_age_s: Floats
+    gap_s: Floats
+    available: Ints
+    collect_j: Floats
+    compute_j: Floats
+    upload_j: Floats
+
+
+class Events(NamedTuple):
+    """What happened to each device from a round's open to the next; each is (networks, devices)."""
+
+    selected: Bools
+    collect_interval: Floats
+    cpu_hz: Floats
+    bandwidth_hz: Floats
+    snr: Floats
+    started: Bools
+    buffered: Floats
+    # The job that the device worked on. A time is NaN unless it falls in this span, and a fate is
+    # `PENDING` unless this round settled it.
+    job_round: Ints
+    data_time_s: Floats
+    collected_s: Floats
+    computed_s: Floats
+    finish_s: Floats
+    job_fate: Ints
+    # The update that was waiting in the cache at the open.
+    cached_round: Ints
+    cached_fate: Ints
+    # The device itself.
+    update_age_s: Floats  # of its newest update at the close
+    peak_aoi_s: Floats
+    aoi_s: Floats
+    energy_j: Floats
+
+
+class Outcome(NamedTuple):
+    """A closed round."""
+
+    metrics: RoundMetrics
+    events: Events
+    ends_s: Phases
+    """From the open to the end of each job's phases, if this round's speeds were to last."""
+
+
+def round_metrics(
+    fleet: Fleet,
+    events: Events,
+    *,
+    used: Bools,
+    energy_by_phase_j: Phases,
+    open_s: Floats,
+    latency_s: Floats,
+    gap_s: Floats,
+) -> RoundMetrics:
+    """Sum up the devices' events. `used` marks those whose updates were aggregated."""
+    devices = fleet.shape[-1]
+    counted_s = np.where(used, events.update_age_s, miss_age_s(events.aoi_s, fleet))
+    age_s = mean_of(counted_s, among=events.selected | used)
+    per_device = np.array([events.energy_j, events.aoi_s, *energy_by_phase_j])
+    energy_j, fleet_age_s, collect_j, compute_j, upload_j = total(per_device) / devices
+    return RoundMetrics(
+        open_s=open_s,
+        latency_s=latency_s,
+        age_s=age_s,
+        energy_j=energy_j,
+        cost=fleet.age_weight * age_s
+        + fleet.energy_weight * energy_j
+        + fleet.latency_weight * latency_s,
+        used=total(used),
+        fleet_age_s=fleet_age_s,
+        gap_s=gap_s,
+        available=np.full(open_s.shape, devices),
+        collect_j=collect_j,
+        compute_j=compute_j,
+        upload_j=upload_j,
+    )
+
+
+def miss_age_s(aoi_s: Floats, fleet: Fleet) -> Floats:
+    """The age that a selected device counts when none of its updates is used."""
+    return np.minimum(np.maximum(aoi_s, fleet.max_age_s), MISS_CAP * fleet.max_age_s)

@@ -1,0 +1,1 @@
+"""From a scenario's settings to the objects that they describe."""

@@ -1,0 +1,128 @@
+"""The virtual clock, with its selector and scheduler, that a scenario describes."""
+
+from agefl.build.adapters import UserScheduler, UserSelector, UserSlotScheduler
+from agefl.scenario.experiment import Experiment
+from agefl.scenario.plugins import find, instance
+from agefl.scenario.schema import FederatedScenario, IIoTScenario
+from agefl.scenario.traces import read_traces
+from agefl_scheduler.policy import load_policy
+from agefl_scheduler.rounds.schedulers import Fixed, ppo_scheduler
+from agefl_scheduler.rounds.selectors import SELECTORS
+from agefl_scheduler.rounds.solver import Solver
+from agefl_scheduler.settings import RoundSchedulerSettings, SlotSchedulerSettings
+from agefl_scheduler.slots.baselines import BASELINES
+from agefl_scheduler.slots.qnetwork import QScheduler
+from agefl_server.clocks.virtual import VirtualClock
+from agefl_sim.errors import ConstraintError, InputError, blame
+from agefl_sim.rounds.conditions import Conditions, RandomConditions, Trace, with_traces
+from agefl_sim.rounds.decisions import Scheduler, Selector
+from agefl_sim.rounds.fleet import Fleet, Workload, with_workload
+from agefl_sim.rounds.observation import Signals
+from agefl_sim.rounds.script import RoundScript
+from agefl_sim.rounds.simulator import RoundSimulator
+from agefl_sim.seeds import stream
+from agefl_sim.slots.simulator import SlotScheduler
+
+DEFAULT_COUNT = 10
+
+
+class ClockBuilder:
+    """Reads and checks what the virtual clock needs, before the slow work of building the model."""
+
+    def __init__(self, experiment: Experiment, scenario: FederatedScenario) -> None:
+        self.scenario = scenario
+        self.traces: list[Trace] = read_traces(scenario)
+        if not scenario.script:
+            self.selector = build_selector(experiment, scenario, scenario.timing_only)
+            self.scheduler = _round_scheduler(experiment, scenario.scheduler)
+
+    def build(
+        self, workload: Workload, signals: Signals | None = None, update_bits: float = 1
+    ) -> VirtualClock:
+        """The clock for a model with this workload. The other arguments are `VirtualClock`'s."""
+        scenario = self.scenario
+        network = with_workload(scenario.network, workload)
+        fleet = Fleet.of([(network, scenario.cost)], epochs=scenario.learning.epochs)
+        conditions: Conditions = RandomConditions(fleet, scenario.seed)
+        if scenario.script:
+            conditions = self.selector = self.scheduler = RoundScript(fleet, scenario.script)
+            self._check_script(RoundSimulator(fleet, with_traces(conditions, self.traces)))
+        return VirtualClock(
+            RoundSimulator(fleet, with_traces(conditions, self.traces)),
+            self.selector,
+            self.scheduler,
+            seed=scenario.seed,
+            signals=signals,
+            update_bits=update_bits,
+            strategy_selects=scenario.selection.name == "strategy" and not scenario.script,
+        )
+
+    def _check_script(self, simulator: RoundSimulator) -> None:
+        """Refuse a script whose decisions break a constraint, before anything is trained."""
+        for number in range(1, self.scenario.length + 1):
+            try:
+                simulator.step(self.selector, self.scheduler)
+            except ConstraintError as error:
+                raise InputError(f"script, round {number}: {error}") from None
+
+
+def build_selector(
+    experiment: Experiment, scenario: FederatedScenario, timing_only: bool
+) -> Selector | None:
+    """The scenario's selector, or None where all devices are selected or the strategy chooses."""
+    settings, culprit = scenario.selection, f"selection {scenario.selection.name}"
+    plugin = find(experiment, "selection.name", settings.name, ("all", *SELECTORS, "strategy"))
+    selector: Selector | None = None
+    chooser = None
+    if plugin is not None:
+        counted = {"count": settings.count} if settings.count else {}
+        chooser = instance(plugin, culprit, "select", counted | settings.options)
+        selector = UserSelector(chooser, culprit)
+    elif settings.name in SELECTORS:
+        count, draws = settings.count or DEFAULT_COUNT, stream(scenario.seed, "selection")
+        with blame("selection.options", InputError):
+            chooser = selector = SELECTORS[settings.name](count, draws, **settings.options)
+    elif settings.options:
+        raise InputError(f"selection.options: {settings.name} takes none")
+    if timing_only and (settings.name == "strategy" or getattr(chooser, "needs_training", False)):
+        raise InputError(
+            f"selection.name: {settings.name} needs real training, not only its timing"
+        )
+    return selector
+
+
+def _round_scheduler(experiment: Experiment, settings: RoundSchedulerSettings) -> Scheduler:
+    if plugin := _scheduler_plugin(experiment, settings, ("fixed", "solver", "ppo"), "decide"):
+        return UserScheduler(*plugin, settings)
+    if settings.name == "ppo":
+        return ppo_scheduler(load_policy(settings.policy, "ppo"), settings)
+    return Solver(settings) if settings.name == "solver" else Fixed(settings)
+
+
+def build_slot_scheduler(experiment: Experiment, scenario: IIoTScenario) -> SlotScheduler:
+    """The scheduler of an IIoT scenario that has no script."""
+    settings, names = scenario.scheduler, (*BASELINES, "index", "sddqn", "dqn")
+    if plugin := _scheduler_plugin(experiment, settings, names, "choose"):
+        return UserSlotScheduler(*plugin)
+    if settings.name == "index":
+        from agefl_scheduler.slots.relaxed import relax  # scipy is slow to load
+
+        return relax(scenario.cell)
+    if settings.name not in BASELINES:
+        return QScheduler(load_policy(settings.policy, settings.name), scenario.cell)
+    return BASELINES[settings.name]()
+
+
+def _scheduler_plugin(
+    experiment: Experiment,
+    settings: RoundSchedulerSettings | SlotSchedulerSettings,
+    built_in: tuple[str, ...],
+    method: str,
+) -> tuple[object, str] | None:
+    """The user's scheduler and its name, or None for a built-in one."""
+    culprit = f"scheduler {settings.name}"
+    if (plugin := find(experiment, "scheduler.name", settings.name, built_in)) is not None:
+        return instance(plugin, culprit, method, settings.options), culprit
+    if settings.options:
+        raise InputError(f"scheduler.options: {settings.name} takes none")
+    return None

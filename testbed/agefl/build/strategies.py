@@ -1,0 +1,66 @@
+"""The strategy that a scenario describes, inside the cache."""
+
+import inspect
+from typing import Any
+
+from flwr.serverapp import strategy as flower
+
+from agefl.scenario.experiment import Experiment
+from agefl.scenario.plugins import find, instance
+from agefl.scenario.schema import FederatedScenario
+from agefl_server.cache import AgeAwareCache
+from agefl_server.settings import DEFAULT_OPTIONS, StalenessRule, wrapped_strategy
+from agefl_server.strategies.damped import DampedAvg
+from agefl_server.strategies.traits import innermost, is_built_in, layers
+from agefl_sim.errors import InputError
+
+STRATEGIES: dict[str, type] = {
+    name: kind
+    for name, kind in vars(flower).items()
+    if isinstance(kind, type) and issubclass(kind, flower.Strategy) and not inspect.isabstract(kind)
+} | {"DampedAvg": DampedAvg}
+
+
+def build_cache(experiment: Experiment, scenario: FederatedScenario) -> AgeAwareCache:
+    """The scenario's strategy inside a cache, whose errors will name the strategy and the round."""
+    settings = scenario.strategy
+    strategy = _build(experiment, scenario, "strategy.name", settings.name, settings.options)
+    _never_wait_for_nodes(strategy, scenario)
+    rule = settings.model_dump(include=set(StalenessRule.model_fields))
+    return AgeAwareCache(strategy, max_age_s=scenario.network.max_age_s, name=settings.name, **rule)
+
+
+def _never_wait_for_nodes(strategy: flower.Strategy, scenario: FederatedScenario) -> None:
+    """Flower's strategies wait for ever for `min_…_nodes`, and no further device will ever join."""
+    sampler, devices = innermost(strategy), scenario.network.devices
+    fraction = getattr(sampler, "fraction_train", 1)
+    if not isinstance(fraction, int | float) or not 0 < fraction <= 1:
+        raise InputError("strategy.options.fraction_train: must be above 0 and at most 1")
+    # With a minimum of 0, the cache can show the strategy only the devices that start a job.
+    is_plain = all(is_built_in(layer.configure_train) for layer in layers(strategy))
+    least = 0 if is_plain and fraction == 1 else 1
+    for key in ("min_train_nodes", "min_available_nodes"):
+        if hasattr(sampler, key):
+            is_given = least and key in scenario.strategy.options
+            setattr(sampler, key, min(getattr(sampler, key), devices) if is_given else least)
+
+
+def _build(
+    experiment: Experiment,
+    scenario: FederatedScenario,
+    key: str,
+    name: str,
+    options: dict[str, Any],
+) -> flower.Strategy:
+    if name.startswith("FedXgb"):
+        raise InputError(f"{key}: {name} joins XGBoost trees, and cannot aggregate a torch model")
+    kind = find(experiment, key, name, STRATEGIES)
+    options = DEFAULT_OPTIONS.get(name, {}) | options
+    if wrapped := wrapped_strategy(name, options):
+        inner = _build(experiment, scenario, "strategy.options.strategy", *wrapped)
+        options = {"num_sampled_clients": scenario.network.devices} | options | {"strategy": inner}
+    elif name == "QFedAvg":
+        options = {"client_learning_rate": scenario.learning.learning_rate} | options
+    return instance(
+        STRATEGIES[name] if kind is None else kind, f"strategy {name}", "aggregate_train", options
+    )

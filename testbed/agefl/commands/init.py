@@ -1,0 +1,24 @@
+"""`agefl init`."""
+
+import os
+from pathlib import Path
+
+from agefl.engines.packaging import app_files
+from agefl.runfolder.folder import write_all
+from agefl.scenario.bundle import files_in
+from agefl.scenario.values import user_path
+from agefl_sim.errors import InputError
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+def init(folder: str | os.PathLike[str]) -> Path:
+    """Write a scenario, a strategy, a compose file and a Flower app. Nothing is replaced."""
+    folder, files = user_path(folder), files_in(_TEMPLATES) | app_files()
+    files[".gitignore"] = files[".dockerignore"] = b"runs/\ndata/\n.venv/\n__pycache__/\n"
+    if folder.is_file():
+        raise InputError(f"{folder}: is a file, not a folder")
+    if taken := sorted(name for name in files if (folder / name).exists()):
+        raise InputError(f"{folder}: already holds {taken[0]}; name another folder")
+    write_all(folder, files)
+    return folder

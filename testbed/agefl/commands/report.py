@@ -1,0 +1,17 @@
+"""`agefl report`."""
+
+import os
+
+from agefl.reports import draw
+from agefl.runfolder.results import Results
+from agefl.scenario.values import user_path
+from agefl_sim.errors import InputError
+
+
+def report(folder: str | os.PathLike[str]) -> Results:
+    """Draw a finished folder's `report.html`, `figures/` and `tables/` again from its tables."""
+    try:
+        return draw(user_path(folder))
+    except (LookupError, AttributeError, TypeError, ValueError) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise InputError(f"{folder}: its summary or tables are damaged ({cause})") from None

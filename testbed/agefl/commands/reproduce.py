@@ -1,0 +1,78 @@
+"""`agefl reproduce`."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from agefl.comparison.plan import Comparison
+from agefl.papers.claims import THRESHOLD, dual_cache_claims, iiot_claims, judged
+from agefl.reports import draw
+from agefl.runfolder.csv_files import to_csv
+from agefl.runfolder.folder import Out, claim, write, write_summary
+from agefl.runfolder.results import Results
+from agefl.scenario.experiment import Source, load
+from agefl.scenario.schema import IIoTScenario
+from agefl_sim.errors import InputError
+
+PAPERS = {"dual-cache": "dual-cache", "iiot": "iiot-paper"}
+"""The preset behind each reproduction."""
+
+_FULL: dict[str, dict[str, Any]] = {
+    "dual-cache": {"seeds": 5, "changes": {}},
+    "iiot": {"seeds": 3, "changes": {}, "thresholds": (3, 5, 10, 15)},
+}
+_QUICK: dict[str, dict[str, Any]] = {
+    "dual-cache": {"seeds": 2, "changes": {"rounds": 12, "agent.steps": 40_000}},
+    "iiot": {"seeds": 2, "changes": {"slots": 1000, "agent.steps": 100}, "thresholds": (3, 15)},
+}
+_TIMED_ROUNDS_EACH = 50
+"""Timing is cheap, so its runs are this many times as long as those with real training."""
+
+
+def reproduce(
+    paper: Source,
+    *,
+    quick: bool = False,
+    seeds: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: Out = None,
+    jobs: int | None = None,
+    progress: bool = True,
+) -> Results:
+    """Reproduce "dual-cache" or "iiot", and return a comparison's tables and the table `claims`.
+
+    `paper` may also be a changed copy of a reproduction's `scenario.toml`. `quick` only shows that
+    everything works: its policies are hardly trained, so its verdicts mean little.
+    """
+    if str(paper) not in PAPERS and not Path(paper).is_file():
+        raise InputError(f"{paper}: must be {' or '.join(PAPERS)}, or a copy of its scenario file")
+    experiment = load(PAPERS.get(str(paper), paper))
+    name = "iiot" if experiment.scenario.kind == "iiot" else "dual-cache"
+    size = (_QUICK if quick else _FULL)[name]
+    experiment = experiment.with_changes({**size["changes"], **(overrides or {})})
+    scenario = experiment.scenario
+    planned = partial(Comparison, seeds=size["seeds"] if seeds is None else seeds, jobs=jobs)
+    if isinstance(scenario, IIoTScenario):
+        thresholds = sorted({*size["thresholds"], scenario.cell.max_age_slots})
+        whole, timing = planned(experiment, {THRESHOLD: thresholds}), None
+    else:
+        ends = {"rounds": scenario.rounds, "stop_at_s": scenario.stop_at_s}
+        longer = {key: end * _TIMED_ROUNDS_EACH for key, end in ends.items() if end}
+        longer["timing_only"] = True
+        whole, timing = planned(experiment, {}), planned(experiment.with_changes(longer), {})
+
+    with claim(out, f"reproduce-{name}", whole.inputs, again=True) as folder:
+        fill = partial(Comparison.fill, out=folder, progress=progress)
+        summary = fill(whole, folder)
+        write_summary(folder, "compare", summary)
+        if timing is None:
+            claims = iiot_claims(Results(folder))
+        else:
+            timed = fill(timing, folder / "timing")
+            write_summary(folder / "timing", "compare", timed)
+            summary |= {count: summary[count] + timed[count] for count in ("runs", "failed")}
+            claims = dual_cache_claims(Results(folder / "timing"), Results(folder))
+        write(folder / "claims.csv", to_csv(judged(claims)))
+        write_summary(folder, "reproduce", summary | {"quick": quick})
+        return draw(folder)

@@ -1,0 +1,95 @@
+"""`agefl run`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agefl.engines.launch import Where, launch
+from agefl.execution.dispatch import execute
+from agefl.process.threads import cores
+from agefl.progress import if_interrupted, progress_bar
+from agefl.reports import draw
+from agefl.runfolder.folder import Out, claim, is_finished, require_command
+from agefl.runfolder.results import Results
+from agefl.scenario.arguments import MAX_WORKERS, count_of, timed_only
+from agefl.scenario.bundle import SCENARIO_FILE, pack
+from agefl.scenario.experiment import Experiment, Source, load
+from agefl.scenario.values import user_path
+from agefl_sim.errors import InputError, RunError
+
+ENGINES = ("local", "ray", "superlink")
+_PLUGIN_ARGUMENTS = {
+    "scheduler": "scheduler.name",
+    "selector": "selection.name",
+    "strategy": "strategy.name",
+    **{part: f"learning.{part}" for part in ("dataset", "model", "trainer", "drift")},
+}
+
+
+def run(
+    scenario: Source | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    out: Out = None,
+    timing_only: bool = False,
+    engine: str = "local",
+    connection: str | None = None,
+    listen: str | None = None,
+    workers: int | None = None,
+    resume: bool = False,
+    progress: bool = True,
+    **plugins: Any,
+) -> Results:
+    """Run a scenario (a TOML file or a preset; by default "demo"), and return its tables.
+
+    `overrides` maps dotted keys to values, as `--set` does. On the local engine, `plugins` takes
+    objects as `scheduler`, `selector`, `strategy`, `dataset`, `model`, `trainer` and `drift`.
+    Raises `InputError` for bad input, and `RunError` for a run that failed.
+    """
+    if unknown := plugins.keys() - _PLUGIN_ARGUMENTS.keys():
+        raise TypeError(f"run() got an unexpected keyword argument {unknown.pop()!r}")
+    if resume and out is None:
+        raise InputError("--resume: needs --out, the folder of the run to carry on")
+    if scenario is None:
+        stored = user_path(out or "") / SCENARIO_FILE
+        scenario = stored if resume and stored.is_file() else "demo"
+    objects = {_PLUGIN_ARGUMENTS[name]: plugin for name, plugin in plugins.items()}
+    experiment = timed_only(load(scenario, overrides, objects), timing_only)
+    workers = count_of("--workers", cores() if workers is None else workers, MAX_WORKERS)
+    where = Where(engine, connection, listen, workers)
+    _check_engine(experiment, where, resume)
+
+    with claim(out, Path(scenario).stem[:40], pack(experiment), again=resume) as folder:
+        require_command(folder, "run")
+        if not is_finished(folder):
+            with progress_bar("Running", progress) as report:
+                if engine == "local":
+                    with if_interrupted(f"agefl run --resume --out {folder}", progress):
+                        execute(experiment, folder, report, workers)
+                else:
+                    launch(experiment, folder, report, where)
+        results = draw(folder)
+    if error := results.summary.get("error"):
+        raise RunError(f"{error}\nThe tables so far are in {folder}")
+    return results
+
+
+def _check_engine(experiment: Experiment, where: Where, resume: bool) -> None:
+    engine, connection, listen, _ = where
+    if engine not in ENGINES:
+        raise InputError(f"--engine: must be one of {', '.join(ENGINES)}, not {engine!r}")
+    if (connection or listen) and engine != "superlink":
+        raise InputError(
+            f"{'--connection' if connection else '--listen'}: needs --engine superlink"
+        )
+    if connection and listen:
+        raise InputError("--listen: starts a SuperLink, so it does not go with --connection")
+    if engine == "local":
+        return
+    if resume:
+        raise InputError("--resume: works on the local engine only")
+    if experiment.objects:
+        key = next(iter(experiment.objects))
+        raise InputError(f'{key}: an object cannot travel to {engine}; name it as "module:Name"')
+    if getattr(experiment.scenario, "timing_only", True):
+        raise InputError(f"--engine {engine}: this run trains no clients, so use the local engine")

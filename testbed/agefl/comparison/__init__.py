@@ -1,0 +1,1 @@
+"""Comparisons: the runs that a sweep over settings and seeds needs, and doing them in parallel."""

@@ -1,0 +1,77 @@
+"""Ray: joining a cluster, or starting one that stays on this machine."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from agefl.engines.processes import answers, parse_address
+from agefl_sim.errors import InputError, RunError
+
+_NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def require_ray(option: str, address: str | None) -> None:
+    """Refuse at once what Ray would fail on, or would retry for minutes."""
+    if find_spec("ray") is None:
+        raise InputError(
+            f"{option}: needs Ray, from agefl's extra `ray`. Install it with: "
+            "pip install 'flwr[simulation]'"
+        )
+    if address is None or address in ("auto", "local"):
+        return
+    if not answers(*parse_address(option, address.removeprefix("ray://")), timeout_s=10):
+        raise RunError(f"{option}: no Ray cluster answers at {address}")
+
+
+def ray_environment(scratch: Path) -> dict[str, str]:
+    """The variables under which Flower starts Ray, or joins the cluster at `RAY_ADDRESS`."""
+    if os.environ.get("RAY_ADDRESS", "") not in ("", "local"):
+        return _NO_USAGE_REPORTS
+    return _NO_USAGE_REPORTS | {
+        "RAY_ADDRESS": "local",  # and never some cluster that happens to be running
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this keeps Ray on loopback.
+        "RAY_TMPDIR": str(scratch),
+        "HOME": str(_home_without_probes(scratch / "home")),
+    }
+
+
+def _home_without_probes(home: Path) -> Path:
+    """Links to all of the user's home, and the one file that keeps Ray from probing for a cloud.
+
+    Even with usage reports off, Ray asks the cloud metadata addresses unless this file exists.
+    """
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    with suppress(OSError):
+        platformdirs.user_cache_dir("agefl", ensure_exists=True)  # so that downloads are kept
+    for path in Path.home().glob("*"):
+        with suppress(OSError):
+            (home / path.name).symlink_to(path)
+    return home
+
+
+@contextmanager
+def ray_cluster(address: str) -> Iterator[Any]:
+    """The module `ray`, connected to a running cluster."""
+    if address == "local":
+        raise InputError("--ray-address: must name a running cluster; without one, use --jobs")
+    require_ray("--ray-address", address)
+    import ray
+
+    if ray.is_initialized():  # by the caller's own program
+        yield ray
+        return
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, RuntimeError) as error:
+        raise RunError(f"--ray-address: cannot join {address}: {error}") from None
+    try:
+        yield ray
+    finally:
+        ray.shutdown()

@@ -1,1 +1,0 @@
-"""Runs whose clients are in other processes: on Ray, or on SuperNodes."""

@@ -1,0 +1,53 @@
+"""Choosing how a scenario runs: as a cell, as timing only, or with real training."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agefl.build.scheduling import ClockBuilder, build_slot_scheduler
+from agefl.build.tasks import find_parts
+from agefl.execution.federated import run_timing_only, run_with_training
+from agefl.execution.iiot import run_cell
+from agefl.process.allocator import keep_freed_memory
+from agefl.progress import Report
+from agefl.scenario.experiment import Experiment
+from agefl.scenario.plugins import importable
+from agefl.scenario.schema import FederatedScenario, IIoTScenario
+from agefl_sim.seeds import derive, seed_globals
+
+if TYPE_CHECKING:
+    from flwr.serverapp import Grid
+
+
+def execute(
+    experiment: Experiment, folder: Path, report: Report, workers: int, grid: "Grid | None" = None
+) -> None:
+    """Fill a run folder, up to its summary. A run that fails says why in `summary["error"]`."""
+    scenario = experiment.scenario
+    keep_freed_memory()
+    seed_globals(derive(scenario.seed, "set-up"))
+    with importable(experiment):
+        if isinstance(scenario, IIoTScenario):
+            run_cell(experiment, scenario, folder, report)
+        elif scenario.timing_only:
+            run_timing_only(experiment, scenario, folder, report)
+        else:
+            run_with_training(experiment, scenario, folder, report, workers, grid)
+
+
+def check(experiment: Experiment) -> None:
+    """Refuse what `execute` would, as far as it can without loading data or solving anything."""
+    scenario = experiment.scenario
+    with importable(experiment):
+        if isinstance(scenario, FederatedScenario):
+            ClockBuilder(experiment, scenario)
+            find_parts(experiment, scenario)
+            if not scenario.timing_only:
+                from agefl.build.strategies import build_cache
+
+                build_cache(experiment, scenario)
+        elif scenario.scheduler.name == "index":
+            from agefl_scheduler.slots.relaxed import require_small
+
+            require_small(scenario.cell)
+        elif not scenario.script:
+            build_slot_scheduler(experiment, scenario)

@@ -1,0 +1,74 @@
+"""A federated run: puts a clock, a backend, a cache and a recorder together, and runs the loop."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agefl.build.scheduling import ClockBuilder
+from agefl.build.tasks import build_task, workload_of
+from agefl.execution.recorder import RunRecorder
+from agefl.process.threads import worker_pool
+from agefl.progress import Report
+from agefl.scenario.experiment import Experiment
+from agefl.scenario.schema import FederatedScenario
+from agefl_server.loop import run_rounds
+from agefl_server.timing_only import NoBackend, NoCache
+from agefl_sim.rounds.observation import Signals
+
+if TYPE_CHECKING:
+    from flwr.serverapp import Grid
+
+
+def run_timing_only(
+    experiment: Experiment, scenario: FederatedScenario, folder: Path, report: Report
+) -> None:
+    """Fill a run folder with no training, carrying on from its checkpoint."""
+    clock = ClockBuilder(experiment, scenario).build(workload_of(experiment, scenario))
+    fleet, others = clock.simulator.fleet, {"clock": clock}
+    recorder = RunRecorder(
+        scenario, folder, fleet=fleet, training=None, report=report, others=others
+    )
+    run_rounds(None, clock=clock, backend=NoBackend(), cache=NoCache(), recorder=recorder)
+    recorder.finish()
+
+
+def run_with_training(
+    experiment: Experiment,
+    scenario: FederatedScenario,
+    folder: Path,
+    report: Report,
+    workers: int,
+    grid: "Grid | None",
+) -> None:
+    """Fill a run folder, carrying on from its checkpoint. With no grid, clients are threads."""
+    clock_builder = ClockBuilder(experiment, scenario)
+    # Flower and then torch are slow to load, so each waits until the checks before it have passed.
+    from agefl.build.strategies import build_cache
+
+    cache = build_cache(experiment, scenario)
+    task = build_task(experiment, scenario)
+
+    from agefl.execution.training_log import TrainingLog
+    from agefl_client.app import client_app, task_record
+    from agefl_server.backends.devices import DeviceBackend
+    from agefl_server.backends.roster import Roster
+    from agefl_server.backends.threads import LocalGrid
+    from agefl_server.strategies.buffers import refuse_if_private
+    from agefl_server.strategies.traits import is_private
+
+    tensors, workload = task.runner.tensors, workload_of(experiment, scenario, task)
+    refuse_if_private(cache.inner, tensors.changing)
+    cache.buffers = tensors.buffers
+    with worker_pool(workers) as pool:
+        if grid is None:
+            grid = LocalGrid(client_app(lambda context, classes: task), len(task.partitions), pool)
+        roster = Roster(grid, scenario.network.devices, task_record(task), scenario.nodes)
+        signals = Signals(roster.samples[None], is_private=is_private(cache.inner))
+        clock = clock_builder.build(workload, signals, update_bits=tensors.usual_bits)
+        roster.wait_for_all()
+        training, others = TrainingLog(task, pool), {"clock": clock, "cache": cache}
+        fleet, backend = clock.simulator.fleet, DeviceBackend(roster, tensors.buffers)
+        recorder = RunRecorder(
+            scenario, folder, fleet=fleet, training=training, report=report, others=others
+        )
+        run_rounds(training.model, clock=clock, backend=backend, cache=cache, recorder=recorder)
+        recorder.finish()

@@ -1,0 +1,103 @@
+"""The recorder of a federated run: its tables, tests, checkpoints, progress and end."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agefl.execution.diagnosis import why_nothing_was_used
+from agefl.progress import Report
+from agefl.runfolder.checkpoint import Checkpoints
+from agefl.runfolder.folder import Summary, write_summary
+from agefl.runfolder.run_tables import RoundTables
+from agefl.scenario.schema import FederatedScenario
+from agefl_server.records import Aggregate, RoundRecord
+from agefl_sim.ages import within
+from agefl_sim.rounds.fleet import Fleet
+from agefl_sim.state import Stateful
+
+if TYPE_CHECKING:
+    from agefl.execution.training_log import TrainingLog
+
+
+class RunRecorder(Stateful):
+    """Appends each round to a run folder, and takes up that folder's checkpoint if it has one.
+
+    Args:
+        scenario: Says when the run ends, and when the model is tested.
+        folder: The run folder.
+        fleet: The network's settings.
+        training: Follows the model; None in a timing-only run.
+        report: Is told the progress after each round.
+        others: The other parts of the loop that a checkpoint must hold, by name.
+    """
+
+    STATE = ("tables", "training", "ended_by")
+
+    def __init__(
+        self,
+        scenario: FederatedScenario,
+        folder: Path,
+        *,
+        fleet: Fleet,
+        training: "TrainingLog | None",
+        report: Report,
+        others: dict[str, Any],
+    ) -> None:
+        self.scenario, self.folder, self.fleet = scenario, folder, fleet
+        self.training, self.report = training, report
+        self.tables = RoundTables(folder, fleet)
+        self.ended_by: str | None = None
+        self._last_test = ""
+        self.checkpoints = Checkpoints(folder, others | {"recorder": self}, self.tables.flush)
+        self.checkpoints.restore()
+
+    @property
+    def is_over(self) -> bool:
+        return self.ended_by is not None
+
+    def add(self, record: RoundRecord, aggregate: Aggregate) -> None:
+        assert record.outcome is not None
+        scenario, training, accuracy, loss = self.scenario, self.training, math.nan, math.nan
+        if training and aggregate.model is not None:
+            training.add(record, aggregate.model)
+        next_open_s = record.close_s + record.outcome.metrics.gap_s.item()
+        self.ended_by = self._rule_that_ends(record.round, next_open_s)
+        if training and (self.is_over or record.round % scenario.learning.evaluate_every == 0):
+            accuracy, loss, _ = training.evaluate(record)
+            self._last_test = f", accuracy {accuracy:.1%}"
+        self.tables.add(record, accuracy, loss)
+        self.checkpoints.save_if_due()
+        done = max(record.round / scenario.length, next_open_s / (scenario.stop_at_s or math.inf))
+        self.report(min(done, 1), f"round {record.round}{self._last_test}")
+
+    def finish(self) -> None:
+        """Complete the tables, and write the models and the summary."""
+        scenario, training = self.scenario, self.training
+        summary: Summary = {
+            "kind": scenario.kind,
+            "seed": scenario.seed,
+            "timing_only": scenario.timing_only,
+            "scheduler": "script" if scenario.script else scenario.scheduler.name,
+            "ended_by": self.ended_by,
+            **self.tables.finish(),
+        }
+        untrained = dict.fromkeys(("accuracy", "loss", "model_sha256"))
+        summary |= training.finish(self.folder) if training else untrained
+        summary["error"] = (
+            (training and training.only_failures())
+            or why_nothing_was_used(summary, self.fleet)
+            or (training and training.divergence())
+        )
+        write_summary(self.folder, "run", summary)
+        self.checkpoints.discard()
+
+    def _rule_that_ends(self, round: int, next_open_s: float) -> str | None:
+        """The summary's `ended_by`, if the run ends after this round."""
+        scenario = self.scenario
+        if self.training and self.training.only_failures():
+            return "failures"
+        if scenario.stop_at_s and within(scenario.stop_at_s, next_open_s):
+            return "stop_at_s"
+        if round < scenario.length:
+            return None
+        return "script" if scenario.script else "rounds" if scenario.rounds else "limit"

@@ -1,0 +1,103 @@
+"""How real training is going: tests of the global model, its best version, and failed jobs."""
+
+import hashlib
+import math
+from concurrent.futures import Executor
+from pathlib import Path
+
+import safetensors.torch
+from flwr.app import ArrayRecord
+
+from agefl.runfolder.folder import Summary, write
+from agefl_client.protocol import state_of
+from agefl_client.task import Score, Task
+from agefl_server.records import RoundRecord
+from agefl_server.strategies.replies import as_record
+from agefl_sim.errors import AgeflError, RunError
+from agefl_sim.state import Stateful
+
+FAILED_ROUNDS = 3
+FAILED_JOBS = 10
+"""A run ends once every job has failed for this many rounds, and this many jobs, in a row."""
+DIVERGED_LOSS_RATIO = 100
+
+
+class TrainingLog(Stateful):
+    """Follows the global model from round to round, and tests it centrally on `pool`."""
+
+    STATE = (
+        *("model", "score", "best_model", "best_accuracy"),
+        *("first_failure", "streak_reason", "streak_rounds", "streak_jobs"),
+    )
+
+    def __init__(self, task: Task, pool: Executor) -> None:
+        self.task, self.pool = task, pool
+        initial = task.runner.tensors.initial_state
+        self.model = self.best_model = as_record(initial)
+        self.score = self.untrained = task.evaluate(initial, 0.0, pool)
+        self.best_accuracy = -1.0
+        self.first_failure: str | None = None
+        # The present streak of rounds in which every job failed.
+        self.streak_reason, self.streak_rounds, self.streak_jobs = "", 0, 0
+
+    def add(self, record: RoundRecord, model: ArrayRecord) -> None:
+        """Take in a round, and the model after it."""
+        self.model = model
+        failures = [reply for reply in record.replies if reply.failure]
+        if len(failures) < len(record.replies):
+            self.streak_rounds = self.streak_jobs = 0
+        elif failures:
+            self.streak_rounds += 1
+            self.streak_jobs += len(failures)
+        if failures:
+            reason = f"round {record.round}, device {failures[0].job.device}: {failures[0].failure}"
+            self.first_failure = self.first_failure or reason
+            if self.streak_rounds == 1:
+                self.streak_reason = reason
+
+    def evaluate(self, record: RoundRecord) -> Score:
+        """Test the model as it is at a round's close, and keep it if it is the best so far."""
+        try:
+            self.score = self.task.evaluate(state_of(self.model), record.close_s, self.pool)
+        except AgeflError as error:
+            raise RunError(f"round {record.round}, testing: {error}") from None
+        if self.score.accuracy > self.best_accuracy:
+            self.best_accuracy, self.best_model = self.score.accuracy, self.model
+        return self.score
+
+    def only_failures(self) -> str | None:
+        """The reason to end a run in which every job fails."""
+        if self.streak_rounds < FAILED_ROUNDS or self.streak_jobs < FAILED_JOBS:
+            return None
+        return (
+            f"every job failed for {self.streak_rounds} rounds in a row, first in "
+            f"{self.streak_reason}"
+        )
+
+    def divergence(self) -> str | None:
+        """How the final model shows that training diverged, if it does."""
+        before, after = self.untrained, self.score
+        if not math.isfinite(after.loss) or after.loss > DIVERGED_LOSS_RATIO * max(before.loss, 1):
+            symptom = f"the test loss went from {before.loss:.3g} to {after.loss:.3g}"
+        elif after.ignores_input and not before.ignores_input:
+            symptom = "the model gives the same answer for every sample"
+        else:
+            return None
+        return f"training diverged: {symptom}; lower learning.learning_rate or the strategy's rate"
+
+    def finish(self, folder: Path) -> Summary:
+        """Write the final and the best model, and return the summary's metrics of learning."""
+        final, best = (
+            safetensors.torch.save(self.task.runner.state_dict(state_of(model)))
+            for model in (self.model, self.best_model)
+        )
+        write(folder / "model.safetensors", final)
+        write(folder / "best.safetensors", best)
+        return {
+            "dataset": self.task.settings.dataset,
+            "accuracy": self.score.accuracy,
+            "loss": self.score.loss,
+            "best_accuracy": max(self.best_accuracy, self.score.accuracy),
+            "model_sha256": hashlib.sha256(final).hexdigest(),
+            "first_failure": self.first_failure,
+        }

@@ -1,0 +1,1 @@
+"""The two papers' claims, as tests on a comparison's tables."""

@@ -1,0 +1,1 @@
+"""Settings of the whole process that speed and repeatability depend on."""

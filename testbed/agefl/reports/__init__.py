@@ -1,0 +1,19 @@
+"""Reports: a folder's results in pictures."""
+
+from importlib import import_module
+from pathlib import Path
+
+from agefl.runfolder.results import Results
+
+_MODULES = {"run": "run", "train": "training", "compare": "comparison", "reproduce": "papers"}
+
+
+def draw(folder: Path) -> Results:
+    """Write a finished folder's `report.html`, `figures/` and `tables/`."""
+    results = Results(folder)
+    module = _MODULES[results.summary["command"]]
+    from agefl.reports.page import page_of  # matplotlib is slow to load
+
+    with page_of(results) as page:
+        import_module(f"{__name__}.{module}").fill(page, results)
+    return Results(folder)

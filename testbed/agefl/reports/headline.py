@@ -1,0 +1,59 @@
+"""What a command found, in a few plain sentences. The terminal and the report both show them."""
+
+from agefl.reports.comparison_headline import comparison_headline, reproduction_headline
+from agefl.reports.training_headline import training_headline
+from agefl.runfolder.folder import Summary
+from agefl.runfolder.results import Results
+
+_FATES = {
+    "on_time": "on time",
+    "cached": "late and used from the cache",
+    "too_old": "too old",
+    "superseded": "replaced by a newer one",
+    "aborted": "aborted at the close",
+    "failed": "failed",
+    "pending": "still under way",
+}
+
+
+def headline(results: Results) -> list[str]:
+    """The result first, then what explains it."""
+    summary = results.summary
+    match summary["command"], summary["kind"]:
+        case "run", "federated":
+            return _federated_run(summary)
+        case "run", _:
+            return _cell_run(summary)
+        case "train", _:
+            return training_headline(results)
+        case "compare", _:
+            return comparison_headline(results)
+    return reproduction_headline(results)
+
+
+def _federated_run(summary: Summary) -> list[str]:
+    span = f"{summary['rounds']:,} rounds ({summary['virtual_time_s']:,.0f} virtual seconds)"
+    if summary["accuracy"] is None:
+        result = f"Played the timing of {span}, with no training."
+    else:
+        result = f"Reached {summary['accuracy']:.2%} accuracy on {summary['dataset']} after {span}."
+    fates = [f"{count:,} {_FATES[fate]}" for fate, count in summary["fates"].items() if count]
+    lines = [
+        result,
+        f"With {summary['devices']:,} devices under the {summary['scheduler']} scheduler, a round "
+        f"took {summary['latency_s']:.2f} s and {summary['energy_j']:.2f} J a device, and its data "
+        f"was {summary['age_s']:.2f} s old: a cost of {summary['cost']:.3f} (lower is better).",
+        f"Updates: {', '.join(fates)}.",
+    ]
+    if failure := summary.get("first_failure"):
+        lines.append(f"The first failure was in {failure}")
+    return [f"The run failed: {summary['error']}", *lines] if summary["error"] else lines
+
+
+def _cell_run(summary: Summary) -> list[str]:
+    return [
+        f"Utility was {summary['utility']:.2f} a slot (higher is better) over {summary['slots']:,} "
+        f"slots, with {summary['devices']:,} devices under the {summary['scheduler']} scheduler.",
+        f"The mean AoI was {summary['aoi']:.2f} slots, {summary['violations']:.1%} of devices were "
+        f"over the threshold, and {summary['drop_ratio'] or 0:.1%} of packets were dropped.",
+    ]

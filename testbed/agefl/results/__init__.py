@@ -1,1 +1,0 @@
-"""What a command leaves behind: its folder, tables, checkpoints and reports."""

@@ -1,0 +1,1 @@
+"""A command's output folder: its lock, tables, summary and checkpoint."""

@@ -1,0 +1,48 @@
+"""What the API returns: a finished folder, whose tables are read when they are asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from agefl.runfolder.csv_files import read_csv
+from agefl.runfolder.folder import Summary, read_summary
+from agefl.scenario.bundle import SCENARIO_FILE
+from agefl.scenario.experiment import MAX_SCENARIO_MEGABYTES
+from agefl.scenario.values import Values, parse_toml, read_text
+
+
+@dataclass(frozen=True)
+class Results:
+    """A run, a training, a comparison or a reproduction.
+
+    Each CSV file in the folder is an attribute: `rounds.csv` is the DataFrame `results.rounds`.
+    """
+
+    folder: Path
+
+    @cached_property
+    def summary(self) -> Summary:
+        """The content of `summary.json`."""
+        return read_summary(self.folder)
+
+    @cached_property
+    def settings(self) -> Values:
+        """The content of `scenario.toml`."""
+        path = self.folder / SCENARIO_FILE
+        return parse_toml(read_text(path, 4 * MAX_SCENARIO_MEGABYTES), path)
+
+    @property
+    def tables(self) -> list[str]:
+        """The names of the tables."""
+        return sorted(path.stem for path in self.folder.glob("*.csv"))
+
+    def head(self, table: str, rows: int) -> pd.DataFrame:
+        """The first rows of a table that may be too long to read whole."""
+        return read_csv(self.folder / f"{table}.csv", rows)
+
+    def __getattr__(self, table: str) -> pd.DataFrame:
+        if table.startswith("_") or table == "folder" or table not in self.tables:
+            raise AttributeError(f"there is no {table}.csv")
+        return vars(self).setdefault(table, read_csv(self.folder / f"{table}.csv"))

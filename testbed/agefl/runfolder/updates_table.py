@@ -1,0 +1,90 @@
+"""The rows of `updates.csv`, pieced together from the simulator's events."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from agefl_sim.ages import FATE_NAMES, Fate, has_age
+from agefl_sim.arrays import Floats, Ints
+from agefl_sim.rounds.outcome import Events
+
+Columns = dict[str, NDArray[Any]]
+
+
+class JobLog:
+    """Keeps each job's row until it, and all the rows before it, can no longer change."""
+
+    def __init__(self, devices: int, model_cache: bool) -> None:
+        self.devices = devices
+        self.model_cache = model_cache
+        self.rows: Columns = {}
+        self.reasons: dict[int, str] = {}
+        self.fates = np.zeros((devices, len(Fate)), dtype=int)
+
+    def note_failure(self, round: int, device: int, reason: str) -> None:
+        self.reasons[round * self.devices + device] = reason
+
+    def add(self, rounds: Ints, open_s: Floats, events: Events) -> None:
+        """Take in some rounds, whose events are stacked as (rounds, devices)."""
+        step, device = np.nonzero(events.started)
+        new = {
+            "device": device,
+            "round": rounds[step],
+            "start_s": open_s[step],
+            "buffered": events.buffered[step, device].astype(int),
+            "data_time_s": events.data_time_s[step, device],
+            "fate": np.zeros(len(step), dtype=int),
+        }
+        for name in ("finish_s", "settled_round", "age_s", "collected_s", "computed_s"):
+            new[name] = np.full(len(step), np.nan)
+        rows = self.rows = {
+            name: np.concatenate([self.rows.get(name, values[:0]), values])
+            for name, values in new.items()
+        }
+        keys = self._keys(rows)
+
+        def row_of(job_round: Ints, at: tuple[Ints, ...]) -> Ints:
+            return np.searchsorted(keys, job_round[at] * self.devices + at[1])
+
+        for name in ("collected_s", "computed_s", "finish_s"):
+            at = np.nonzero(~np.isnan(getattr(events, name)))
+            rows[name][row_of(events.job_round, at)] = getattr(events, name)[at]
+        for job_round, fate in (
+            (events.job_round, events.job_fate),
+            (events.cached_round, events.cached_fate),
+        ):
+            at = np.nonzero(fate)
+            row = row_of(job_round, at)
+            rows["fate"][row] = fate[at]
+            rows["settled_round"][row] = rounds[at[0]]
+            rows["age_s"][row] = np.where(has_age(fate[at]), events.update_age_s[at], np.nan)
+
+    def take(self, everything: bool) -> dict[str, Any]:
+        """Remove the leading rows that are final, and return them as columns."""
+        rows = self.rows
+        still_works = self.model_cache & np.isnan(rows["finish_s"])
+        is_open = ((rows["fate"] == Fate.PENDING) | still_works) & (not everything)
+        count = int(np.append(is_open, True).argmax())
+        self.rows = {name: values[count:].copy() for name, values in rows.items()}
+        done = {name: values[:count] for name, values in rows.items()}
+        np.add.at(self.fates, (done["device"], done["fate"]), 1)
+        reasons = np.full(count, None, dtype=object)
+        failed = done["fate"] == Fate.FAILED
+        reasons[failed] = [self.reasons.pop(key) for key in self._keys(done)[failed].tolist()]
+        return {
+            **{
+                name: done[name]
+                for name in ("device", "round", "start_s", "buffered", "data_time_s", "finish_s")
+            },
+            "fate": pd.Categorical.from_codes(done["fate"], pd.Index(FATE_NAMES)),
+            "settled_round": pd.array(done["settled_round"], dtype="Int64"),
+            "age_s": done["age_s"],
+            "reason": reasons,
+            "collected_s": done["collected_s"],
+            "computed_s": done["computed_s"],
+        }
+
+    def _keys(self, rows: Columns) -> Ints:
+        return rows["round"] * self.devices + rows["device"]

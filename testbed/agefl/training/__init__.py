@@ -1,0 +1,1 @@
+"""Training a scheduler's policy on a scenario."""
