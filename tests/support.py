@@ -22,6 +22,10 @@ LATE = {"network.deadline_s": 1.3, "network.request_gap_s": 1.0, "scheduler.name
 SMALL = {"learning.dataset": "tests.plugins:blobs", "learning.model": "tests.plugins:linear"}
 SMALL |= {"network.train_cycles": 3_249_024, "network.model_bits": 1_495_360, "rounds": 8}
 """A task that trains in milliseconds, with the default model's timing."""
+BLOBS = {"learning.dataset": "tests.plugins:blobs", "learning.model": "tests.plugins:linear"}
+BLOBS |= {"scheduler.name": "fixed", "network.buffer_samples": 64, "rounds": 8}
+BLOBS |= {"learning.batch_size": 16}
+"""The same task with its own timing, under which every job is on time."""
 
 
 def played(overrides=None, scenario="demo", workers=1, **objects):

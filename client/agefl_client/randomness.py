@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from agefl_sim.seeds import seed_globals
+from agefl_sim.seeds import globals_restored, seed_globals
 
 _GENERATORS = threading.RLock()
 
@@ -19,15 +19,9 @@ def seeded(seed: int) -> Iterator[None]:
 
     They are put back afterwards: on the local engine, the server's strategy draws from them too.
     """
-    with _GENERATORS:
-        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    with _GENERATORS, globals_restored():
         seed_globals(seed)
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
-            torch.set_rng_state(states[2])
+        yield
 
 
 def draws_numbers(action: Callable[[], object]) -> bool:

@@ -1,5 +1,6 @@
 """The learning task: data, a model and a way to train it, as one process holds them."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import nullcontext
@@ -103,6 +104,11 @@ class Task:
         if self.has_own_data:
             return [np.arange(len(self.training_set))] * self.devices
         return partition(self.training_set.labels.numpy(), self.devices, self.settings, self.seed)
+
+    def fingerprint(self) -> tuple[int, ...]:
+        """Checksums of all that a checkpoint leaves out: the data and the frozen parameters."""
+        arrays = [each.numpy() for split in self.data for each in (split.inputs, split.labels)]
+        return (*(zlib.crc32(each.data) for each in arrays), self.runner.tensors.frozen_checksum)
 
     def train_cycles(self) -> float:
         """What one sample costs a device in one epoch."""

@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 from agefl_sim.rounds.settings import FixedValues
 from agefl_sim.settings import Devices, KeyedError, Positive, Settings, Share, Whole
 
+DEFAULT_COUNT = 10
+"""The devices that a built-in selector picks, unless `selection.count` is set."""
+
 Steps = Annotated[Whole, Field(ge=1, le=10**10)]
 Size = Annotated[Whole, Field(ge=1, le=10_000)]
 Width = Annotated[Whole, Field(ge=1, le=2048)]

@@ -15,6 +15,8 @@ DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
     "FedAdagrad": {"eta": 0.03},
 }
 """For a strategy that is chosen by name, where Flower's defaults are plain FedAvg or diverge."""
+UNWEIGHTED = ("FedMedian", "FedTrimmedAvg", "Krum", "Bulyan", "QFedAvg")
+"""The strategies whose model does not depend on the weights of the updates."""
 
 
 def wrapped_strategy(name: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:

@@ -3,6 +3,8 @@
 import random
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -26,3 +28,21 @@ def seed_globals(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(seed)
+
+
+@contextmanager
+def globals_restored() -> Iterator[None]:
+    """Put the global generators back afterwards, so that the draws of the code around go on."""
+    states, torch = (random.getstate(), np.random.get_state()), sys.modules.get("torch")
+    cpu_state = torch and torch.get_rng_state()
+    gpu_states = torch.cuda.get_rng_state_all() if torch and torch.cuda.is_initialized() else []
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        if torch:
+            torch.set_rng_state(cpu_state)
+            torch.cuda.set_rng_state_all(gpu_states)
+        elif "torch" in sys.modules:  # It was loaded meanwhile, and would have started at random.
+            sys.modules["torch"].seed()

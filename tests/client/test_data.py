@@ -12,7 +12,7 @@ from agefl_client.data.drift import rotate
 from agefl_client.data.partitions import partition
 from agefl_client.protocol import Assignment
 from agefl_client.settings import Learning
-from tests.support import played
+from tests.support import LATE, SMALL, played
 
 LABELS = np.arange(2000) % 10
 
@@ -68,34 +68,23 @@ def test_drift_turns_each_image_by_its_own_time():
     )
 
 
-def save_npz(**changes):
-    images, labels = np.random.default_rng(0).random((60, 16, 16)), np.arange(60) % 3
-    arrays = {"x_train": images, "y_train": labels, "x_test": images, "y_test": labels} | changes
-    np.savez("data.npz", **{name: array for name, array in arrays.items() if array is not None})
-    return {"learning.dataset": "data.npz", "rounds": 1}
-
-
 def test_the_cnn_is_fitted_to_an_npz_file():
-    # 416 + 12,832 + 2,112 + 195 parameters
-    assert played(save_npz()).summary["model_bits"] == 32 * 15_555
+    images, labels = np.random.default_rng(0).random((60, 16, 16)), np.arange(60) % 3
+    np.savez("data.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    summary = played({"learning.dataset": "data.npz", "rounds": 1}).summary
+    assert summary["model_bits"] == 32 * (416 + 12_832 + 2_112 + 195)
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"y_test": None}, "has no y_test"),
-        ({"x_train": np.full((60, 16, 16), np.nan)}, "x_train holds NaN"),
-        ({"y_train": np.arange(60) - 1}, "labels in y_train must be whole numbers"),
-        ({"y_test": np.arange(60)}, "y_test has the label 59"),
-        ({"y_train": np.zeros(59)}, "each sample needs one class number"),
-        ({"x_test": np.zeros((60, 20, 20))}, "x_test has samples of shape"),
-        ({"x_train": np.zeros((60, 9)), "x_test": np.zeros((60, 9))}, "needs images"),
-        ({"x_train": np.array([{}] * 60)}, "array of Python objects"),
-    ],
-)
-def test_data_that_does_not_fit_is_refused_before_training(changes, message):
-    with pytest.raises(agefl.InputError, match=message):
-        played(save_npz(**changes))
+def test_a_buffers_stamps_average_to_the_simulators_data_time():
+    stamps_s = []
+
+    def drift(inputs, times_s):
+        stamps_s.extend([times_s.mean().item()] * (len(times_s) == 256))
+        return inputs
+
+    updates = played(SMALL | LATE, learning_drift=drift).updates
+    assert updates["buffered"].nunique() > 5
+    np.testing.assert_allclose(stamps_s, updates["data_time_s"])
 
 
 def test_a_failed_download_says_where_to_put_the_files(monkeypatch):

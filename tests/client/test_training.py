@@ -10,7 +10,7 @@ from agefl_client.models.cnn import CNN
 from agefl_client.models.workload import train_cycles
 from agefl_client.settings import CNN_WORKLOADS
 from agefl_client.training.sgd import sgd
-from tests.support import SMALL, played
+from tests.support import BLOBS, SMALL, played
 
 CONFIG = {"epochs": 1, "batch_size": 8, "learning_rate": 0.1, "momentum": 0.9, "weight_decay": 0.01}
 
@@ -26,12 +26,17 @@ def test_the_default_cnn_has_its_stated_size():
     assert CNN_WORKLOADS["mnist"] == (3_249_024, 1_495_360)
 
 
-@pytest.mark.parametrize("mu", [0, 0.5])
-def test_local_training_is_torchs_sgd_with_fedproxs_term(mu):
+@pytest.mark.parametrize(("mu", "epochs"), [(0, 1), (0.5, 1), (0, 3)])
+def test_local_training_is_torchs_sgd_with_fedproxs_term(mu, epochs):
     torch.manual_seed(0)
     inputs, labels, start = torch.randn(24, 4), torch.randint(3, (24,)), nn.Linear(4, 3)
     ours, reference = copy.deepcopy(start), copy.deepcopy(start)
-    sgd(ours, inputs, labels, CONFIG | {"proximal-mu": mu})
+    batches = []
+    ours.register_forward_pre_hook(lambda layer, arguments: batches.append(arguments[0]))
+    sgd(ours, inputs, labels, CONFIG | {"proximal-mu": mu, "epochs": epochs, "seed": 0})
+    order = torch.cdist(torch.cat(batches), inputs).argmin(dim=1).view(epochs, 24)
+    assert (order.sort().values == torch.arange(24)).all() and len(order.unique(dim=0)) == epochs
+    inputs, labels = inputs[order.flatten()], labels[order.flatten()]
     optimiser = torch.optim.SGD(reference.parameters(), 0.1, momentum=0.9, weight_decay=0.01)
     for batch, targets in zip(inputs.split(8), labels.split(8), strict=True):
         pairs = zip(reference.parameters(), start.parameters(), strict=True)
@@ -40,6 +45,16 @@ def test_local_training_is_torchs_sgd_with_fedproxs_term(mu):
         (functional.cross_entropy(reference(batch), targets) + mu / 2 * distance).backward()
         optimiser.step()
     torch.testing.assert_close(ours.state_dict(), reference.state_dict())
+
+
+def test_the_learning_rate_decays_by_the_round():
+    rates = {}
+
+    def trainer(model, inputs, labels, config):
+        rates[config["round"]] = config["learning_rate"]
+
+    played(BLOBS | {"learning.learning_rate_decay": 0.5, "rounds": 3}, learning_trainer=trainer)
+    assert rates == {1: 0.05, 2: 0.025, 3: 0.0125}
 
 
 def one_job(model):

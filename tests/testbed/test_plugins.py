@@ -110,8 +110,11 @@ def test_observations_are_copies():
 )
 def test_an_example_runs(example, capsys):
     summary = runpy.run_path(example, run_name="__main__")["results"].summary
-    assert summary["used"] > 1 if "used" in summary else summary["utility"] > 12
-    assert (summary.get("accuracy") or 1) > 0.6 and capsys.readouterr().out
+    assert capsys.readouterr().out
+    if summary["kind"] == "iiot":
+        assert summary["utility"] > 12
+    else:
+        assert summary["used"] > 1 and (summary["timing_only"] or summary["accuracy"] > 0.6)
 
 
 def test_a_scheduler_that_loads_torch_itself_is_seeded():

@@ -1,13 +1,15 @@
 import itertools
+import os
 import signal
 import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import agefl
-from agefl.comparison.batch import Job, do_jobs
+from agefl.comparison.batch import PlannedRun, fill_folders
 from agefl.execution.dispatch import execute
 from agefl.progress import silent
 from agefl.runfolder import checkpoint
@@ -17,6 +19,8 @@ from agefl_scheduler.policy import load_policy
 from tests.support import AGEFL, LATE, SMALL, cli, played, same_results, sets, with_test_plugins
 
 STATEFUL = SMALL | LATE | {"strategy.name": "FedAdam", "learning.model": "tests.plugins:normalised"}
+PRIVATE = {"name": "DifferentialPrivacyClientSideAdaptiveClipping"}
+PRIVATE["options"] = {"noise_multiplier": 0.1, "strategy": "FedAvgM"}
 
 
 @pytest.fixture
@@ -48,7 +52,8 @@ def interrupted(monkeypatch):
     ("scenario", "changes"),
     [
         ("demo", STATEFUL),
-        ("demo", STATEFUL | {"strategy.name": "FedAvgM", "strategy.options.server_momentum": 0.5}),
+        ("demo", STATEFUL | {"strategy.name": "FedAvgM"}),
+        ("demo", SMALL | LATE | {"strategy": PRIVATE}),
         (
             "demo",
             SMALL | {"strategy.name": "QFedAvg", "selection": {"name": "highest-loss", "count": 2}},
@@ -71,7 +76,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(scenario, changes, interrupte
 def test_a_plug_in_whose_state_cannot_be_saved_is_named(interrupted):
     experiment = load("demo", SMALL | {"strategy.name": "tests.plugins:Locked"})
     interrupted(experiment, after=2)
-    with pytest.raises(agefl.InputError, match=r"cannot be resumed: .*inner.*\.lock is a lock"):
+    with pytest.raises(agefl.InputError, match=r"cannot be resumed: cache\.inner\.lock is a lock"):
         execute(experiment, Path("out"), silent, 1)
 
 
@@ -79,10 +84,51 @@ def test_a_comparison_starts_a_run_again_if_it_cannot_be_resumed(interrupted):
     experiment = load("demo", SMALL | {"strategy.name": "tests.plugins:Locked"})
     unpack(pack(experiment), Path("out"))
     interrupted(experiment, after=2)
-    assert list(do_jobs([Job(False, experiment, Path("out"))], 1, None, "")) == [
+    assert list(fill_folders([PlannedRun(experiment, Path("out"))], 1, None, "")) == [
         (Path("out"), None)
     ]
     assert same_results("out", played(SMALL).folder)
+
+
+@pytest.mark.parametrize("reader", ["d.npz", "mine:load"])
+def test_resuming_after_the_data_was_replaced_is_refused(reader, interrupted):
+    def save(seed):
+        inputs, labels = np.random.default_rng(seed).normal(size=(60, 8)), np.arange(60) % 3
+        np.savez("d.npz", x_train=inputs, y_train=labels, x_test=inputs, y_test=labels)
+
+    # This plug-in's data comes from no file that agefl can see it open.
+    Path("mine.py").write_text(
+        "import os, torch\n"
+        "def load(): return [[(torch.ones(8) * os.stat('d.' + 'npz').st_mtime_ns % 97, 2)] * 9] * 2"
+    )
+    save(0)
+    os.utime("d.npz", ns=(1, 1))
+    experiment = load("demo", SMALL | {"learning.dataset": reader})
+    interrupted(experiment, after=2)
+    save(1)
+    os.utime("d.npz", ns=(2, 2))
+    with pytest.raises(agefl.InputError, match=r"--resume: (.*d\.npz has changed|the data)"):
+        execute(experiment, Path("out"), silent, 1)
+
+
+def test_a_generator_in_a_plug_ins_module_is_restored(interrupted):
+    Path("mine.py").write_text(
+        "import random\nDRAWS = random.Random(0)\n"
+        "class S:\n def select(self, seen): return [DRAWS.randrange(6)]"
+    )
+    changes = {"timing_only": True, "selection.name": "mine:S"}
+    interrupted(load("demo", changes), after=4)
+    execute(load("demo", changes), Path("out"), silent, 1)
+    assert same_results("out", played(changes).folder)
+
+
+def test_resuming_needs_a_runs_folder():
+    with pytest.raises(agefl.InputError, match="--resume: otu holds no run"):
+        agefl.run(out="otu", resume=True)
+    unpack(pack(load("demo")) | {"training.csv": b""}, Path("training"))
+    with pytest.raises(agefl.InputError, match="another command, `agefl train`"):
+        agefl.run(out="training", resume=True)
+    assert not Path("otu").exists() and not Path("training/rounds.csv").exists()
 
 
 def test_resuming_with_other_settings_is_refused():
@@ -113,5 +159,7 @@ def test_a_process_that_is_stopped_resumes_from_the_command_line(stop):
 
 
 def test_an_interrupted_training_leaves_its_best_policy():
-    assert stopped(["train", "iiot", "--out", "out"], "out/training.csv", signal.SIGINT) == 130
+    assert (
+        stopped(["train", "iiot", "--out", "out"], "out/policy.safetensors", signal.SIGINT) == 130
+    )
     assert load_policy("out", "sddqn").agent == "sddqn"

@@ -1,5 +1,4 @@
 import errno
-import json
 import shutil
 import subprocess
 import sys
@@ -9,9 +8,8 @@ import pytest
 from filelock import FileLock
 
 import agefl
-from tests.support import LATE, ROOT, SMALL, cli, played, same_results
+from tests.support import CASES, LATE, SMALL, cli, played, same_results
 
-STORED = ROOT / "tests" / "stored" / "format-1"
 QUICK = {"timing_only": True, "progress": False}
 
 
@@ -54,9 +52,26 @@ def test_timing_only_has_the_timeline_of_a_real_run():
     assert real.updates.equals(timed.updates) and real.decisions.equals(timed.decisions)
 
 
-def test_a_run_stops_at_its_virtual_time():
-    rounds = played({"timing_only": True, "stop_at_s": 60}).rounds
-    assert rounds["open_s"].max() < 60 <= rounds.eval("open_s + latency_s + gap_s").max()
+def test_a_run_stops_at_its_virtual_time_with_no_limit_on_rounds_unless_one_is_set():
+    timed = {"timing_only": True, "stop_at_s": 500, "scheduler.name": "fixed"}
+    results = played(timed)
+    rounds = results.rounds
+    assert rounds["open_s"].max() < 500 <= rounds.eval("open_s + latency_s + gap_s").max()
+    assert len(rounds) > 40 and results.summary["ended_by"] == "stop_at_s"
+    cut_short = played(timed | {"rounds": 7}).summary
+    assert (cut_short["rounds"], cut_short["ended_by"]) == (7, "rounds")
+
+
+def test_rounds_inside_a_request_have_no_gap():
+    rounds = played({"timing_only": True, "rounds": 7, "network.rounds_per_request": 3}).rounds
+    assert rounds.query("gap_s > 0")["round"].tolist() == [3, 6]
+
+
+def test_fairness_and_peak_age_match_a_hand_calculation():
+    # docs/model.md works this case through. Device 1 is first used at round 2's close, 4.05 s.
+    summary = played({"timing_only": True}, CASES / "by-hand" / "scenario.toml").summary
+    assert summary["peak_age_s"] == pytest.approx(4.05)
+    assert summary["fairness"] == pytest.approx((2 + 1) ** 2 / (2 * (2**2 + 1**2)))
 
 
 @pytest.mark.parametrize("rate", [3.0, 1e6])
@@ -97,26 +112,3 @@ def test_a_full_disk_gives_a_clear_error_and_the_run_can_be_resumed(monkeypatch)
     assert not list(Path("out").glob("*summary*"))
     agefl.run(out="out", resume=True, progress=False)
     assert same_results("out", played({"timing_only": True}).folder)
-
-
-@pytest.mark.parametrize("name", ["run", "iiot-run", "ppo", "sddqn"])
-def test_a_stored_folder_of_format_1_opens(name):
-    results = agefl.report(shutil.copytree(STORED / name, name))
-    assert results.summary["format"] == 1 and (results.folder / "report.html").exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "policy", "figure"), [("run", "ppo", "cost"), ("iiot-run", "sddqn", "utility")]
-)
-def test_a_stored_scenario_and_policy_give_their_stored_results(name, policy, figure):
-    again = played({"scheduler.policy": STORED / policy}, STORED / name / "scenario.toml")
-    assert again.summary[figure] == pytest.approx(
-        agefl.Results(STORED / name).summary[figure], rel=1e-4
-    )
-
-
-def test_a_newer_format_is_refused():
-    summary = Path(shutil.copytree(STORED / "run", "run"), "summary.json")
-    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"format": 2}))
-    with pytest.raises(agefl.InputError, match=r"has format 2.*upgrade agefl"):
-        agefl.report("run")

@@ -26,7 +26,10 @@ from agefl.scenario.values import parse_value, parse_values
         ({"rounds": 10**7, "network.devices": 100}, "rounds: times network.devices"),
         ({"network.buffer_samples": 10**9}, "network.buffer_samples: must be at most"),
         ({"scheduler.name": "solvr"}, r"did you mean solver\?"),
-        ({"selection.name": "highest-loss", "timing_only": True}, "needs real training"),
+        (
+            {"selection": {"name": "highest-loss", "count": 2}, "timing_only": True},
+            "needs real training",
+        ),
         ({"learning.device": "cuda:99"}, "learning.device: torch finds no"),
     ],
 )

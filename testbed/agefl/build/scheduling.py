@@ -9,7 +9,7 @@ from agefl_scheduler.policy import load_policy
 from agefl_scheduler.rounds.schedulers import Fixed, ppo_scheduler
 from agefl_scheduler.rounds.selectors import SELECTORS
 from agefl_scheduler.rounds.solver import Solver
-from agefl_scheduler.settings import RoundSchedulerSettings, SlotSchedulerSettings
+from agefl_scheduler.settings import DEFAULT_COUNT, RoundSchedulerSettings, SlotSchedulerSettings
 from agefl_scheduler.slots.baselines import BASELINES
 from agefl_scheduler.slots.qnetwork import QScheduler
 from agefl_server.clocks.virtual import VirtualClock
@@ -22,8 +22,6 @@ from agefl_sim.rounds.script import RoundScript
 from agefl_sim.rounds.simulator import RoundSimulator
 from agefl_sim.seeds import stream
 from agefl_sim.slots.simulator import SlotScheduler
-
-DEFAULT_COUNT = 10
 
 
 class ClockBuilder:

@@ -1,6 +1,7 @@
 """The strategy that a scenario describes, inside the cache."""
 
 import inspect
+import warnings
 from typing import Any
 
 from flwr.serverapp import strategy as flower
@@ -12,7 +13,7 @@ from agefl_server.cache import AgeAwareCache
 from agefl_server.settings import DEFAULT_OPTIONS, StalenessRule, wrapped_strategy
 from agefl_server.strategies.damped import DampedAvg
 from agefl_server.strategies.traits import innermost, is_built_in, layers
-from agefl_sim.errors import InputError
+from agefl_sim.errors import InputError, Note
 
 STRATEGIES: dict[str, type] = {
     name: kind
@@ -61,6 +62,17 @@ def _build(
         options = {"num_sampled_clients": scenario.network.devices} | options | {"strategy": inner}
     elif name == "QFedAvg":
         options = {"client_learning_rate": scenario.learning.learning_rate} | options
+    elif name == "Bulyan" and "num_malicious_nodes" not in options:
+        options["num_malicious_nodes"] = _malicious_nodes_for_bulyan(scenario)
     return instance(
         STRATEGIES[name] if kind is None else kind, f"strategy {name}", "aggregate_train", options
     )
+
+
+def _malicious_nodes_for_bulyan(scenario: FederatedScenario) -> int:
+    """Flower's default is to guard against none. Guarding against f takes 4f + 3 updates."""
+    if scenario.selected_devices >= 7:
+        return 1
+    note = "Bulyan takes the plain mean here: leaving out one update needs 7 devices in a round"
+    warnings.warn(note, Note, stacklevel=1)
+    return 0

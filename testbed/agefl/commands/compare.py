@@ -10,14 +10,15 @@ from agefl.reports import draw
 from agefl.runfolder.folder import (
     Out,
     claim,
-    require_command,
     write_summary,
 )
 from agefl.runfolder.results import Results
 from agefl.scenario.arguments import timed_only
 from agefl.scenario.experiment import Source, load
+from agefl_sim.seeds import globals_restored
 
 
+@globals_restored()
 def compare(
     scenario: Source = "demo",
     *,
@@ -39,7 +40,8 @@ def compare(
     """
     experiment = timed_only(load(scenario, overrides), timing_only)
     comparison = Comparison(experiment, vary or {}, seeds, target_accuracy, jobs, ray_address)
-    with claim(out, f"compare-{Path(scenario).stem[:40]}", comparison.inputs, again=True) as folder:
-        require_command(folder, "compare")
+    comparison.refuse_idle_keys(overrides)
+    label = f"compare-{Path(scenario).stem}"
+    with claim(out, "compare", comparison.inputs, label, again=True) as folder:
         write_summary(folder, "compare", comparison.fill(folder, folder, progress))
         return draw(folder)

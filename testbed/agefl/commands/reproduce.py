@@ -14,6 +14,7 @@ from agefl.runfolder.results import Results
 from agefl.scenario.experiment import Source, load
 from agefl.scenario.schema import IIoTScenario
 from agefl_sim.errors import InputError
+from agefl_sim.seeds import globals_restored
 
 PAPERS = {"dual-cache": "dual-cache", "iiot": "iiot-paper"}
 """The preset behind each reproduction."""
@@ -30,6 +31,7 @@ _TIMED_ROUNDS_EACH = 50
 """Timing is cheap, so its runs are this many times as long as those with real training."""
 
 
+@globals_restored()
 def reproduce(
     paper: Source,
     *,
@@ -62,7 +64,8 @@ def reproduce(
         longer["timing_only"] = True
         whole, timing = planned(experiment, {}), planned(experiment.with_changes(longer), {})
 
-    with claim(out, f"reproduce-{name}", whole.inputs, again=True) as folder:
+    whole.refuse_idle_keys(overrides)
+    with claim(out, "reproduce", whole.inputs, f"reproduce-{name}", again=True) as folder:
         fill = partial(Comparison.fill, out=folder, progress=progress)
         summary = fill(whole, folder)
         write_summary(folder, "compare", summary)

@@ -9,13 +9,17 @@ from agefl.execution.dispatch import execute
 from agefl.process.threads import cores
 from agefl.progress import if_interrupted, progress_bar
 from agefl.reports import draw
-from agefl.runfolder.folder import Out, claim, is_finished, require_command
+from agefl.runfolder.checkpoint import require_same_files
+from agefl.runfolder.folder import Out, claim, is_finished
+from agefl.runfolder.opened_files import OpenedFiles
 from agefl.runfolder.results import Results
 from agefl.scenario.arguments import MAX_WORKERS, count_of, timed_only
-from agefl.scenario.bundle import SCENARIO_FILE, pack
-from agefl.scenario.experiment import Experiment, Source, load
+from agefl.scenario.bundle import pack
+from agefl.scenario.experiment import SCENARIO_FILE, Experiment, Source, load
+from agefl.scenario.idle_keys import refuse_idle_keys
 from agefl.scenario.values import user_path
 from agefl_sim.errors import InputError, RunError
+from agefl_sim.seeds import globals_restored
 
 ENGINES = ("local", "ray", "superlink")
 _PLUGIN_ARGUMENTS = {
@@ -26,6 +30,7 @@ _PLUGIN_ARGUMENTS = {
 }
 
 
+@globals_restored()
 def run(
     scenario: Source | None = None,
     *,
@@ -48,20 +53,22 @@ def run(
     """
     if unknown := plugins.keys() - _PLUGIN_ARGUMENTS.keys():
         raise TypeError(f"run() got an unexpected keyword argument {unknown.pop()!r}")
-    if resume and out is None:
-        raise InputError("--resume: needs --out, the folder of the run to carry on")
-    if scenario is None:
-        stored = user_path(out or "") / SCENARIO_FILE
-        scenario = stored if resume and stored.is_file() else "demo"
+    if resume:
+        stored = _stored_scenario(out)
+        scenario = scenario or stored
+    scenario = scenario or "demo"
     objects = {_PLUGIN_ARGUMENTS[name]: plugin for name, plugin in plugins.items()}
     experiment = timed_only(load(scenario, overrides, objects), timing_only)
+    if not resume:  # Its settings must equal the stored ones, which were accepted then.
+        refuse_idle_keys(experiment, [experiment], overrides)
     workers = count_of("--workers", cores() if workers is None else workers, MAX_WORKERS)
     where = Where(engine, connection, listen, workers)
     _check_engine(experiment, where, resume)
 
-    with claim(out, Path(scenario).stem[:40], pack(experiment), again=resume) as folder:
-        require_command(folder, "run")
-        if not is_finished(folder):
+    with claim(out, "run", pack(experiment), Path(scenario).stem, again=resume) as folder:
+        if is_finished(folder):
+            require_same_files(OpenedFiles(experiment, folder))
+        else:
             with progress_bar("Running", progress) as report:
                 if engine == "local":
                     with if_interrupted(f"agefl run --resume --out {folder}", progress):
@@ -72,6 +79,14 @@ def run(
     if error := results.summary.get("error"):
         raise RunError(f"{error}\nThe tables so far are in {folder}")
     return results
+
+
+def _stored_scenario(out: Out) -> Path:
+    if out is None:
+        raise InputError("--resume: needs --out, the folder of the run to carry on")
+    if not (stored := user_path(out) / SCENARIO_FILE).is_file():
+        raise InputError(f"--resume: {out} holds no run; to start one there, leave out --resume")
+    return stored
 
 
 def _check_engine(experiment: Experiment, where: Where, resume: bool) -> None:

@@ -1,8 +1,10 @@
-"""Doing many runs and trainings, in parallel processes or on a Ray cluster."""
+"""Filling many run and training folders, in parallel processes or on a Ray cluster."""
 
+import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,74 +13,105 @@ from agefl.process.threads import cores
 from agefl.progress import silent
 from agefl.runfolder.checkpoint import CHECKPOINT_FILE, UnresumableError
 from agefl.runfolder.folder import claim, write_all
-from agefl.scenario.bundle import SCENARIO_FILE, Files, files_in, pack, unpack
-from agefl.scenario.experiment import Experiment, load
+from agefl.runfolder.opened_files import OpenedFiles
+from agefl.scenario.bundle import Files, files_in, named_files, pack, unpack
+from agefl.scenario.experiment import SCENARIO_FILE, Experiment, load
+from agefl.scenario.plugins import not_yet_imported
 from agefl.training.fitting import fit
 from agefl_sim.errors import AgeflError, RunError, describe
 
 
-class Job(NamedTuple):
+class PlannedRun(NamedTuple):
     """A run or a training, and the folder that it is to fill."""
 
-    is_training: bool
     experiment: Experiment
     folder: Path
+    is_training: bool = False
+
+    def changed_input(self) -> str | None:
+        """A file that is no longer what it was when the folder was filled, if there is one."""
+        if not self.folder.exists():
+            return None
+        for name, path in named_files(self.experiment).items():
+            copy = self.folder / name
+            if copy.exists() and copy.read_bytes() != path.read_bytes():
+                return str(path)
+        return OpenedFiles(self.experiment, self.folder).changed_file()
+
+    def set_aside(self) -> None:
+        """Move an outdated folder out of the way, so that no result is lost."""
+        places = (self.folder.with_name(f"{self.folder.name}-outdated-{n}") for n in count(1))
+        self.folder.rename(next(place for place in places if not place.exists()))
 
 
 Done = tuple[Path, AgeflError | None]
-"""A job's folder, and why it could not be filled."""
+"""A planned run's folder, and why it could not be filled."""
 
 
-def do_jobs(
-    jobs: Sequence[Job], processes: int, ray_address: str | None, way_on: str
+def fill_folders(
+    runs: Sequence[PlannedRun], processes: int, ray_address: str | None, way_on: str
 ) -> Iterator[Done]:
-    """Yield each job as it ends. One that fails does not stop the others."""
-    if not jobs:
+    """Yield each run as it ends. One that fails does not stop the others.
+
+    `way_on` tells the user how to carry on, should a process die.
+    """
+    if not runs:
         return
     if ray_address:
-        yield from _on_ray(jobs, ray_address)
+        yield from _on_ray(runs, ray_address)
         return
     from joblib import Parallel, delayed
 
-    processes = min(processes, len(jobs))
+    processes = min(processes, len(runs))
     workers = max(cores() // processes, 1)
     parallel = Parallel(processes, return_as="generator_unordered", batch_size=1)
     try:
-        yield from parallel(delayed(_do)(job, workers) for job in jobs)
+        yield from parallel(delayed(_fill)(run, workers, Path.cwd()) for run in runs)
     except BrokenExecutor:
         raise RunError(
             f"a worker died, perhaps for lack of memory; {way_on} and fewer --jobs"
         ) from None
 
 
-def _do(job: Job, workers: int) -> Done:
+def _fill(run: PlannedRun, workers: int, current_folder: Path) -> Done:
+    experiment, folder, is_training = run
     try:
-        with claim(job.folder, "", pack(job.experiment), again=True):
-            if job.is_training:
-                fit(job.experiment, job.folder, silent, with_baselines=False)
+        # Worker processes outlive a command, and may have started in another folder.
+        with (
+            contextlib.chdir(current_folder),
+            not_yet_imported(experiment),
+            claim(folder, "train" if is_training else "run", pack(experiment), again=True),
+        ):
+            if is_training:
+                _train(experiment, folder)
             else:
-                _play(job, workers)
+                _run_or_start_again(experiment, folder, workers)
     except AgeflError as error:
-        return job.folder, error
+        return folder, error
     except Exception as error:
-        return job.folder, RunError(describe(error))
-    return job.folder, None
+        return folder, RunError(describe(error))
+    return folder, None
 
 
-def _play(job: Job, workers: int) -> None:
+def _train(experiment: Experiment, folder: Path) -> None:
+    with OpenedFiles(experiment, folder).watching() as opened:
+        fit(experiment, folder, lambda done, note: opened.save(), with_baselines=False)
+
+
+def _run_or_start_again(experiment: Experiment, folder: Path, workers: int) -> None:
     try:
-        execute(job.experiment, job.folder, silent, workers)
+        execute(experiment, folder, silent, workers)
     except UnresumableError:
-        (job.folder / CHECKPOINT_FILE).unlink()
-        execute(job.experiment, job.folder, silent, workers)
+        (folder / CHECKPOINT_FILE).unlink()
+        execute(experiment, folder, silent, workers)
 
 
-def _on_ray(jobs: Sequence[Job], address: str) -> Iterator[Done]:
+def _on_ray(runs: Sequence[PlannedRun], address: str) -> Iterator[Done]:
     from agefl.engines.ray_cluster import ray_cluster
 
     with ray_cluster(address) as ray:
-        task = ray.remote(num_cpus=1)(_do_elsewhere)
-        folders = {task.remote(job.is_training, pack(job.experiment)): job.folder for job in jobs}
+        task = ray.remote(num_cpus=1)(_fill_elsewhere)
+        folders = {task.remote(run.is_training, pack(run.experiment)): run.folder for run in runs}
         while folders:
             (finished,), _ = ray.wait(list(folders))
             folder = folders.pop(finished)
@@ -90,10 +123,12 @@ def _on_ray(jobs: Sequence[Job], address: str) -> Iterator[Done]:
             yield folder, error
 
 
-def _do_elsewhere(is_training: bool, inputs: Files) -> tuple[Files, AgeflError | None]:
-    """A job on a machine that shares no disk with the caller."""
+def _fill_elsewhere(is_training: bool, inputs: Files) -> tuple[Files, AgeflError | None]:
+    """A run on a machine that shares no disk with the caller."""
     with tempfile.TemporaryDirectory() as scratch:
         unpack(inputs, Path(scratch, "in"))
-        experiment = load(Path(scratch, "in", SCENARIO_FILE))
-        folder, error = _do(Job(is_training, experiment, Path(scratch, "out")), workers=1)
+        run = PlannedRun(
+            load(Path(scratch, "in", SCENARIO_FILE)), Path(scratch, "out"), is_training
+        )
+        folder, error = _fill(run, workers=1, current_folder=Path.cwd())
         return ({} if error else files_in(folder)), error

@@ -4,13 +4,14 @@ import hashlib
 import json
 import re
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from agefl.analysis.comparison_tables import Member, gather
-from agefl.comparison.batch import Job, do_jobs
+from agefl.comparison.batch import PlannedRun, fill_folders
 from agefl.comparison.sweep import MAX_RUNS, Point, Vary, points_of
 from agefl.process.threads import cores
 from agefl.progress import if_interrupted, progress_bar
@@ -19,13 +20,16 @@ from agefl.runfolder.folder import (
     is_finished,
     write,
 )
+from agefl.runfolder.opened_files import OpenedFiles
 from agefl.scenario.arguments import MAX_WORKERS, count_of
-from agefl.scenario.bundle import SCENARIO_FILE, pack
-from agefl.scenario.experiment import Experiment, is_npz
-from agefl.scenario.plugins import importable
+from agefl.scenario.bundle import pack
+from agefl.scenario.experiment import SCENARIO_FILE, Experiment
+from agefl.scenario.idle_keys import refuse_idle_keys
+from agefl.scenario.modules import installed_version
+from agefl.scenario.plugins import importable, not_yet_imported
 from agefl.scenario.schema import IIoTScenario
 from agefl.training.agents import RoundAgent, agent_for, upper_bound
-from agefl_sim.errors import AgeflError, InputError
+from agefl_sim.errors import AgeflError, InputError, RunError
 
 DEFAULT_SEEDS = 3
 DEFAULT_TARGET = 0.9
@@ -53,12 +57,16 @@ class Comparison:
         self.points = points_of(self.experiment, self.vary, self.seeds)
         self.inputs = pack(self.experiment, variants=True)
 
+    def refuse_idle_keys(self, overrides: Mapping[str, Any] | None) -> None:
+        """Refuse a value of the user's that has no effect in any of the runs."""
+        runs = [point.experiment for point in self.points]
+        refuse_idle_keys(self.experiment, runs, overrides, self.vary)
+
     def fill(self, folder: Path, out: Path, progress: bool) -> Summary:
         """Do the runs that are missing, write the tables, and return the summary's figures.
 
         `out` is the command's own folder, whose policies all its comparisons share.
         """
-        # Worker processes outlive a command, and may have started in another folder.
         folder, policies = folder.resolve(), out.resolve() / "policies"
         write(folder / SCENARIO_FILE, self.inputs[SCENARIO_FILE])
         first_seed = self.experiment.scenario.seed
@@ -71,10 +79,12 @@ class Comparison:
                 policy, changes = None, dict[str, Any](seed=seed)
                 if trained_on:
                     policy = policies / policy_name / f"seed-{seed}"
-                    trainings[policy] = Job(True, trained_on.with_changes(changes), policy)
+                    trainings[policy] = PlannedRun(
+                        trained_on.with_changes(changes), policy, is_training=True
+                    )
                     changes["scheduler.policy"] = policy
                 run = folder / "runs" / name / f"seed-{seed}"
-                runs[run] = (Job(False, point.experiment.with_changes(changes), run), policy)
+                runs[run] = (PlannedRun(point.experiment.with_changes(changes), run), policy)
                 members.append(
                     Member(point.label, point.reference, point.columns, seed, run, policy)
                 )
@@ -83,7 +93,7 @@ class Comparison:
         self.errors |= {
             run: self.errors[policy] for run, (_, policy) in runs.items() if policy in self.errors
         }
-        self._do("Comparing", [job for job, _ in runs.values()], out, progress)
+        self._do("Comparing", [run for run, _ in runs.values()], out, progress)
         if runs.keys() <= self.errors.keys():
             raise self.errors[members[0].folder]
 
@@ -104,20 +114,29 @@ class Comparison:
             "target_accuracy": self.target_accuracy,
         }
 
-    def _do(self, title: str, jobs: list[Job], out: Path, progress: bool) -> None:
-        missing = [
-            job for job in jobs if not is_finished(job.folder) and job.folder not in self.errors
-        ]
+    def _do(self, title: str, runs: list[PlannedRun], out: Path, progress: bool) -> None:
+        """Fill the folders that are unfinished, or whose inputs have changed since."""
+        runs = [run for run in runs if run.folder not in self.errors]
+        for run in runs:
+            if run.changed_input():
+                run.set_aside()
+        missing = [run for run in runs if not is_finished(run.folder)]
         way_on = f"repeat the command with --out {out}"
         with (
             progress_bar(title, progress and bool(missing)) as report,
             if_interrupted(way_on, progress),
         ):
-            ended = do_jobs(missing, self.processes, self.ray_address, way_on)
-            for done, (folder, error) in enumerate(ended, start=len(jobs) - len(missing) + 1):
+            ended = fill_folders(missing, self.processes, self.ray_address, way_on)
+            for done, (folder, error) in enumerate(ended, start=len(runs) - len(missing) + 1):
                 if error:
                     self.errors[folder] = error
-                report(done / len(jobs), f"{done} of {len(jobs)}")
+                report(done / len(runs), f"{done} of {len(runs)}")
+        for run in runs if missing and not self.ray_address else ():  # A cluster has its own files.
+            if changed := run.changed_input():
+                raise RunError(
+                    f"{changed} changed during the comparison, so its runs cannot be averaged; "
+                    f"{way_on}, which does the outdated ones again"
+                )
 
     def _bounds(self) -> dict[str, float | None]:
         """The upper bound on utility at each point of an IIoT comparison."""
@@ -141,13 +160,20 @@ def _tuned(point: Point, policies: Path) -> Point:
     if not point.tune:
         return point
     tuned_on = point.trained_on or point.experiment
-    path = policies / f"{_folder_name(point.columns['variant'], tuned_on)}.json"
-    if not path.exists():
-        with importable(tuned_on):
+    folder = policies / f"{_folder_name(point.columns['variant'], tuned_on)}-constant"
+    path = folder / "constant.json"
+    if not path.exists() or OpenedFiles(tuned_on, folder).changed_file():
+        with (
+            not_yet_imported(tuned_on),
+            importable(tuned_on),
+            OpenedFiles(tuned_on, folder).watching() as opened,
+        ):
             agent = agent_for(tuned_on)
             if not isinstance(agent, RoundAgent):
                 raise InputError("tune: an IIoT scheduler has no variable to fix")
-            write(path, json.dumps(agent.best_constant()).encode())
+            best = agent.best_constant()
+        opened.save()
+        write(path, json.dumps(best).encode())
     constant = json.loads(path.read_bytes())
     trained_on = point.trained_on and point.trained_on.with_changes(constant)
     columns = point.columns | {"constant": next(iter(constant.values()))}
@@ -160,13 +186,12 @@ def _tuned(point: Point, policies: Path) -> Point:
 
 
 def _folder_name(variant: str, *experiments: Experiment | None) -> str:
-    """A name that changes with anything that could change the results."""
+    """A name that changes with the settings, the policy, the traces and the user's modules."""
     digest = hashlib.sha256(version("agefl").encode())
     for experiment in filter(None, experiments):
-        for name, content in sorted(pack(experiment).items()):
+        modules = {name: module.source for name, module in experiment.modules.items()}
+        for name, content in sorted((pack(experiment) | modules).items()):
             digest.update(name.encode() + content)
-        dataset = experiment.values.get("learning", {}).get("dataset")
-        if is_npz(dataset) and Path(dataset).is_file():
-            digest.update(str(Path(dataset).stat().st_mtime_ns).encode())
+        digest.update(repr(list(map(installed_version, experiment.plugin_modules))).encode())
     slug = "-".join(re.findall("[a-z0-9]+", variant.lower()))[:40] or "variant"
     return f"{slug}-{digest.hexdigest()[:10]}"

@@ -81,7 +81,7 @@ def _serve_in_place(files: Files, grid: Grid, config: Mapping[str, Any]) -> None
 
     with tempfile.TemporaryDirectory() as inputs:
         experiment = _experiment(files, Path(inputs), config)
-        with claim(config.get("out") or None, "flower", pack(experiment)) as folder:
+        with claim(config.get("out") or None, "run", pack(experiment), "flower") as folder:
             with progress_bar("Running", shown=True) as report:
                 execute(experiment, folder, report, cores(), grid)
             results = draw(folder)

@@ -8,7 +8,8 @@ from typing import Any
 
 import tomli_w
 
-from agefl.scenario.bundle import SCENARIO_FILE, Files
+from agefl.scenario.bundle import Files
+from agefl.scenario.experiment import SCENARIO_FILE
 from agefl.scenario.schema import FederatedScenario
 from agefl_sim.errors import InputError
 

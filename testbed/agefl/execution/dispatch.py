@@ -9,6 +9,8 @@ from agefl.execution.federated import run_timing_only, run_with_training
 from agefl.execution.iiot import run_cell
 from agefl.process.allocator import keep_freed_memory
 from agefl.progress import Report
+from agefl.runfolder.checkpoint import Checkpoints
+from agefl.runfolder.opened_files import OpenedFiles
 from agefl.scenario.experiment import Experiment
 from agefl.scenario.plugins import importable
 from agefl.scenario.schema import FederatedScenario, IIoTScenario
@@ -25,13 +27,14 @@ def execute(
     scenario = experiment.scenario
     keep_freed_memory()
     seed_globals(derive(scenario.seed, "set-up"))
-    with importable(experiment):
+    with importable(experiment), OpenedFiles(experiment, folder).watching() as opened:
+        checkpoints = Checkpoints(folder, opened)
         if isinstance(scenario, IIoTScenario):
-            run_cell(experiment, scenario, folder, report)
+            run_cell(experiment, scenario, checkpoints, report)
         elif scenario.timing_only:
-            run_timing_only(experiment, scenario, folder, report)
+            run_timing_only(experiment, scenario, checkpoints, report)
         else:
-            run_with_training(experiment, scenario, folder, report, workers, grid)
+            run_with_training(experiment, scenario, checkpoints, report, workers, grid)
 
 
 def check(experiment: Experiment) -> None:

@@ -1,6 +1,5 @@
 """A federated run: puts a clock, a backend, a cache and a recorder together, and runs the loop."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agefl.build.scheduling import ClockBuilder
@@ -8,6 +7,7 @@ from agefl.build.tasks import build_task, workload_of
 from agefl.execution.recorder import RunRecorder
 from agefl.process.threads import worker_pool
 from agefl.progress import Report
+from agefl.runfolder.checkpoint import Checkpoints
 from agefl.scenario.experiment import Experiment
 from agefl.scenario.schema import FederatedScenario
 from agefl_server.loop import run_rounds
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 
 
 def run_timing_only(
-    experiment: Experiment, scenario: FederatedScenario, folder: Path, report: Report
+    experiment: Experiment, scenario: FederatedScenario, checkpoints: Checkpoints, report: Report
 ) -> None:
     """Fill a run folder with no training, carrying on from its checkpoint."""
     clock = ClockBuilder(experiment, scenario).build(workload_of(experiment, scenario))
     fleet, others = clock.simulator.fleet, {"clock": clock}
     recorder = RunRecorder(
-        scenario, folder, fleet=fleet, training=None, report=report, others=others
+        scenario, checkpoints, fleet=fleet, training=None, report=report, others=others
     )
     run_rounds(None, clock=clock, backend=NoBackend(), cache=NoCache(), recorder=recorder)
     recorder.finish()
@@ -34,7 +34,7 @@ def run_timing_only(
 def run_with_training(
     experiment: Experiment,
     scenario: FederatedScenario,
-    folder: Path,
+    checkpoints: Checkpoints,
     report: Report,
     workers: int,
     grid: "Grid | None",
@@ -65,10 +65,16 @@ def run_with_training(
         signals = Signals(roster.samples[None], is_private=is_private(cache.inner))
         clock = clock_builder.build(workload, signals, update_bits=tensors.usual_bits)
         roster.wait_for_all()
-        training, others = TrainingLog(task, pool), {"clock": clock, "cache": cache}
+        training = TrainingLog(task, pool)
+        others = {
+            "clock": clock,
+            "cache": cache,
+            "trainer": task.parts.trainer,
+            "drift": task.parts.drift,
+        }
         fleet, backend = clock.simulator.fleet, DeviceBackend(roster, tensors.buffers)
         recorder = RunRecorder(
-            scenario, folder, fleet=fleet, training=training, report=report, others=others
+            scenario, checkpoints, fleet=fleet, training=training, report=report, others=others
         )
         run_rounds(training.model, clock=clock, backend=backend, cache=cache, recorder=recorder)
         recorder.finish()

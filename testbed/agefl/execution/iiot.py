@@ -1,13 +1,10 @@
 """An IIoT run from its first slot to its summary."""
 
-from pathlib import Path
-
 import numpy as np
 
 from agefl.build.scheduling import build_slot_scheduler
 from agefl.progress import Report
 from agefl.runfolder.checkpoint import Checkpoints
-from agefl.runfolder.folder import write_summary
 from agefl.runfolder.run_tables import SlotTables
 from agefl.scenario.experiment import Experiment
 from agefl.scenario.schema import IIoTScenario
@@ -15,7 +12,9 @@ from agefl_sim.seeds import derive, seed_globals
 from agefl_sim.slots.simulator import RandomDraws, SlotScheduler, SlotScript, SlotSimulator
 
 
-def run_cell(experiment: Experiment, scenario: IIoTScenario, folder: Path, report: Report) -> None:
+def run_cell(
+    experiment: Experiment, scenario: IIoTScenario, checkpoints: Checkpoints, report: Report
+) -> None:
     """Fill a run folder, carrying on from its checkpoint."""
     cell, first_seed = scenario.cell, derive(scenario.seed, "globals")
     seed_globals(first_seed)
@@ -26,10 +25,9 @@ def run_cell(experiment: Experiment, scenario: IIoTScenario, folder: Path, repor
     else:
         scheduler = build_slot_scheduler(experiment, scenario)
         simulator = SlotSimulator(cell, RandomDraws(cell, scenario.seed))
-    tables = SlotTables(folder, cell)
+    tables = SlotTables(checkpoints.folder, cell)
     state = {"simulator": simulator, "scheduler": scheduler, "tables": tables}
-    checkpoints = Checkpoints(folder, state, tables.flush)
-    checkpoints.restore()
+    checkpoints.keep(state, tables.flush)
 
     for slot in range(simulator.slot, scenario.length + 1):
         seed_globals(first_seed + slot)
@@ -40,5 +38,4 @@ def run_cell(experiment: Experiment, scenario: IIoTScenario, folder: Path, repor
 
     name = "script" if scenario.script else scenario.scheduler.name
     summary = {"kind": scenario.kind, "seed": scenario.seed, "scheduler": name}
-    write_summary(folder, "run", summary | tables.finish())
-    checkpoints.discard()
+    checkpoints.finish(summary | tables.finish())

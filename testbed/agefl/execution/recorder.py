@@ -1,13 +1,12 @@
 """The recorder of a federated run: its tables, tests, checkpoints, progress and end."""
 
 import math
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agefl.execution.diagnosis import why_nothing_was_used
 from agefl.progress import Report
 from agefl.runfolder.checkpoint import Checkpoints
-from agefl.runfolder.folder import Summary, write_summary
+from agefl.runfolder.folder import Summary
 from agefl.runfolder.run_tables import RoundTables
 from agefl.scenario.schema import FederatedScenario
 from agefl_server.records import Aggregate, RoundRecord
@@ -24,7 +23,7 @@ class RunRecorder(Stateful):
 
     Args:
         scenario: Says when the run ends, and when the model is tested.
-        folder: The run folder.
+        checkpoints: Those of the run folder.
         fleet: The network's settings.
         training: Follows the model; None in a timing-only run.
         report: Is told the progress after each round.
@@ -36,20 +35,19 @@ class RunRecorder(Stateful):
     def __init__(
         self,
         scenario: FederatedScenario,
-        folder: Path,
+        checkpoints: Checkpoints,
         *,
         fleet: Fleet,
         training: "TrainingLog | None",
         report: Report,
         others: dict[str, Any],
     ) -> None:
-        self.scenario, self.folder, self.fleet = scenario, folder, fleet
+        self.scenario, self.checkpoints, self.fleet = scenario, checkpoints, fleet
         self.training, self.report = training, report
-        self.tables = RoundTables(folder, fleet)
+        self.tables = RoundTables(checkpoints.folder, fleet)
         self.ended_by: str | None = None
         self._last_test = ""
-        self.checkpoints = Checkpoints(folder, others | {"recorder": self}, self.tables.flush)
-        self.checkpoints.restore()
+        checkpoints.keep(others | {"recorder": self}, self.tables.flush)
 
     @property
     def is_over(self) -> bool:
@@ -82,14 +80,13 @@ class RunRecorder(Stateful):
             **self.tables.finish(),
         }
         untrained = dict.fromkeys(("accuracy", "loss", "model_sha256"))
-        summary |= training.finish(self.folder) if training else untrained
+        summary |= training.finish(self.checkpoints.folder) if training else untrained
         summary["error"] = (
             (training and training.only_failures())
             or why_nothing_was_used(summary, self.fleet)
-            or (training and training.divergence())
+            or (training and training.fault_in_the_model())
         )
-        write_summary(self.folder, "run", summary)
-        self.checkpoints.discard()
+        self.checkpoints.finish(summary)
 
     def _rule_that_ends(self, round: int, next_open_s: float) -> str | None:
         """The summary's `ended_by`, if the run ends after this round."""

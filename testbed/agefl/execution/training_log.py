@@ -4,10 +4,12 @@ import hashlib
 import math
 from concurrent.futures import Executor
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from flwr.app import ArrayRecord
 
+from agefl.runfolder.checkpoint import UnresumableError
 from agefl.runfolder.folder import Summary, write
 from agefl_client.protocol import state_of
 from agefl_client.task import Score, Task
@@ -26,22 +28,32 @@ class TrainingLog(Stateful):
     """Follows the global model from round to round, and tests it centrally on `pool`."""
 
     STATE = (
-        *("model", "score", "best_model", "best_accuracy"),
+        *("fingerprint", "model", "score", "best_model", "best_accuracy", "was_aggregated"),
         *("first_failure", "streak_reason", "streak_rounds", "streak_jobs"),
     )
 
     def __init__(self, task: Task, pool: Executor) -> None:
         self.task, self.pool = task, pool
+        self.fingerprint = task.fingerprint()
         initial = task.runner.tensors.initial_state
         self.model = self.best_model = as_record(initial)
         self.score = self.untrained = task.evaluate(initial, 0.0, pool)
-        self.best_accuracy = -1.0
+        self.best_accuracy, self.was_aggregated = -1.0, False
         self.first_failure: str | None = None
         # The present streak of rounds in which every job failed.
         self.streak_reason, self.streak_rounds, self.streak_jobs = "", 0, 0
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["fingerprint"] != self.fingerprint:
+            raise UnresumableError(
+                "--resume: the data, or the model's frozen parameters, are not those that the run "
+                "started with; put them back, or start again in another folder"
+            )
+        super().load_state_dict(state)
+
     def add(self, record: RoundRecord, model: ArrayRecord) -> None:
         """Take in a round, and the model after it."""
+        self.was_aggregated |= model is not self.model
         self.model = model
         failures = [reply for reply in record.replies if reply.failure]
         if len(failures) < len(record.replies):
@@ -74,8 +86,10 @@ class TrainingLog(Stateful):
             f"{self.streak_reason}"
         )
 
-    def divergence(self) -> str | None:
-        """How the final model shows that training diverged, if it does."""
+    def fault_in_the_model(self) -> str | None:
+        """How the final model shows that it was never trained, or diverged, if it does."""
+        if not self.was_aggregated:
+            return "the strategy declined to aggregate in every round; it may need more updates"
         before, after = self.untrained, self.score
         if not math.isfinite(after.loss) or after.loss > DIVERGED_LOSS_RATIO * max(before.loss, 1):
             symptom = f"the test loss went from {before.loss:.3g} to {after.loss:.3g}"

@@ -14,6 +14,11 @@ _FATES = {
     "failed": "failed",
     "pending": "still under way",
 }
+_ENDINGS = {
+    "rounds": " The limit on rounds ended the run.",
+    "stop_at_s": " The time limit, stop_at_s, ended the run.",
+    "limit": " The run reached the most rounds that agefl allows, before stop_at_s.",
+}
 
 
 def headline(results: Results) -> list[str]:
@@ -37,13 +42,14 @@ def _federated_run(summary: Summary) -> list[str]:
         result = f"Played the timing of {span}, with no training."
     else:
         result = f"Reached {summary['accuracy']:.2%} accuracy on {summary['dataset']} after {span}."
+    ending = _ENDINGS.get(summary.get("ended_by", ""), "")
     fates = [f"{count:,} {_FATES[fate]}" for fate, count in summary["fates"].items() if count]
     lines = [
         result,
         f"With {summary['devices']:,} devices under the {summary['scheduler']} scheduler, a round "
         f"took {summary['latency_s']:.2f} s and {summary['energy_j']:.2f} J a device, and its data "
         f"was {summary['age_s']:.2f} s old: a cost of {summary['cost']:.3f} (lower is better).",
-        f"Updates: {', '.join(fates)}.",
+        f"Updates: {', '.join(fates)}.{ending}",
     ]
     if failure := summary.get("first_failure"):
         lines.append(f"The first failure was in {failure}")

@@ -1,7 +1,9 @@
 """Checkpoints, from which `agefl run --resume` carries on."""
 
 import json
+import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from agefl.runfolder.folder import FORMAT, require_readable, write
-from agefl.runfolder.snapshot import Loader, Saver, UnsavableError
-from agefl_sim.errors import InputError
+from agefl.runfolder.folder import Summary, write, write_summary
+from agefl.runfolder.opened_files import OpenedFiles
+from agefl.runfolder.snapshot.kinds import UnsavableError, module_generators
+from agefl.runfolder.snapshot.loading import Loader
+from agefl.runfolder.snapshot.saving import Saver
+from agefl.scenario.formats import FORMAT, require_readable
+from agefl_sim.errors import InputError, Note
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 MIN_INTERVAL_S = 2.0
@@ -23,14 +29,39 @@ class UnresumableError(InputError):
     """A checkpoint cannot be used."""
 
 
-class Checkpoints:
-    """Saves some named objects after a run's first step, and then as often as is cheap."""
+def require_same_files(opened: OpenedFiles) -> None:
+    """Refuse to carry on a run if a file that it read has changed since."""
+    if changed := opened.changed_file():
+        raise UnresumableError(
+            f"--resume: {changed} has changed since the run read it; put it back, or start again "
+            "in another folder"
+        )
 
-    def __init__(self, folder: Path, state: dict[str, Any], flush: Callable[[], None]) -> None:
+
+class Checkpoints:
+    """Saves some named objects after a run's first step, and then as often as is cheap.
+
+    Raises:
+        UnresumableError: If the folder has a checkpoint, and a file that its run read has changed.
+    """
+
+    def __init__(self, folder: Path, opened: OpenedFiles) -> None:
+        self.folder, self.opened = folder, opened
         self.path = folder / CHECKPOINT_FILE
-        self.state = state
-        self.flush = flush
         self.due_at = 0.0
+        if self.path.exists():
+            require_same_files(opened)
+
+    def keep(self, state: dict[str, Any], flush: Callable[[], None]) -> None:
+        """Name the objects to save, and pour the last checkpoint into them if there is one.
+
+        `flush` writes the rows that the run's tables still hold in memory.
+        """
+        names = (module.name for module in self.opened.modules.values())
+        modules = [sys.modules[name] for name in names if name in sys.modules]
+        self.state, self.flush = state | {"globals": module_generators(modules)}, flush
+        if self.path.exists():
+            self._restore()
 
     def save_if_due(self) -> None:
         if time.monotonic() < self.due_at:
@@ -45,18 +76,27 @@ class Checkpoints:
         header["sizes"] = [len(blob) for blob in saver.blobs]
         parts = {"header": json.dumps(header).encode(), "blobs": b"".join(saver.blobs)}
         tensors = {name: np.frombuffer(content, np.uint8) for name, content in parts.items()}
+        self.opened.save()
         write(self.path, safetensors.numpy.save(tensors))
         took_s = time.monotonic() - started_at
         self.due_at = time.monotonic() + max(MIN_INTERVAL_S, took_s / MAX_SHARE_OF_TIME)
 
-    def restore(self) -> None:
-        """Pour the last checkpoint, if there is one, into the objects."""
-        if not self.path.exists():
-            return
+    def finish(self, summary: Summary) -> None:
+        """Write the summary of a run that has ended, which then needs no checkpoint."""
+        self.opened.save()
+        write_summary(self.folder, "run", summary)
+        self.path.unlink(missing_ok=True)
+
+    def _restore(self) -> None:
         try:
             parts = safetensors.numpy.load_file(self.path)
             header = json.loads(parts["header"].tobytes())
             require_readable(header["format"], self.path)
+            if header["format"] < FORMAT:  # One run must not be half under each release's rules.
+                note = (
+                    f"{self.path} is from an earlier release, so the run starts from its beginning"
+                )
+                return warnings.warn(note, Note, stacklevel=1)
             if "unsavable" in header:
                 raise UnsavableError(header["unsavable"])
             blobs = np.split(parts["blobs"], np.cumsum(header["sizes"], dtype=int))
@@ -68,11 +108,7 @@ class Checkpoints:
                 f"--resume: this run cannot be resumed: {error}. Give the plug-in that holds it "
                 "the methods state_dict() and load_state_dict(state)"
             ) from None
-        except (safetensors.SafetensorError, LookupError, TypeError, ValueError):
+        except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RuntimeError):
             raise UnresumableError(
                 f"{self.path}: is damaged; delete it to start from round 1"
             ) from None
-
-    def discard(self) -> None:
-        """Remove the checkpoint of a run that has ended."""
-        self.path.unlink(missing_ok=True)

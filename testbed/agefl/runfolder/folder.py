@@ -14,12 +14,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from agefl.scenario.bundle import SCENARIO_FILE
-from agefl.scenario.values import flattened, parse_toml, user_path
+from agefl.scenario.experiment import SCENARIO_FILE
+from agefl.scenario.formats import FORMAT, migrated, require_readable
+from agefl.scenario.values import Values, changed, dotted, parse_toml, user_path
 from agefl_sim.errors import InputError, RunError
 
-FORMAT = 1
 SUMMARY_FILE = "summary.json"
+TRAINING_FILE = "training.csv"
 _LOCK_FILE = ".lock"
 _RESULTS = (".csv", ".safetensors")
 
@@ -28,10 +29,13 @@ Out = str | os.PathLike[str] | None
 
 
 @contextmanager
-def claim(out: Out, label: str, inputs: Mapping[str, bytes], again: bool = False) -> Iterator[Path]:
-    """Lock an output folder and write `inputs` into it. By default it is a new one under `runs/`.
+def claim(
+    out: Out, command: str, inputs: Mapping[str, bytes], label: str = "", again: bool = False
+) -> Iterator[Path]:
+    """Lock a command's output folder, and write `inputs` into it.
 
-    With `again`, a folder that was started from the same inputs is taken up as it is.
+    With no `out` it is a new one under `runs/`, named with `label`. With `again`, a folder that the
+    same command started from the same settings is taken up as it is.
     """
     try:
         folder = _new_folder(label) if out is None else user_path(out)
@@ -48,10 +52,10 @@ def claim(out: Out, label: str, inputs: Mapping[str, bytes], again: bool = False
     try:
         is_new = _is_unused(folder)
         if not is_new:
-            _require_same_inputs(folder, inputs, again)
+            _require_same_start(folder, command, inputs, again)
         # The scenario comes first, so that a start that is cut short can be taken up again.
         for name in sorted(inputs, key=lambda name: name != SCENARIO_FILE):
-            if not (folder / name).exists():
+            if command != "run" or not is_finished(folder):
                 write(folder / name, inputs[name])
         yield folder
     except InputError:
@@ -121,23 +125,17 @@ def read_summary(folder: Path) -> Summary:
     return summary
 
 
-def require_command(folder: Path, command: str) -> None:
-    """Refuse a folder that another command has finished."""
-    if is_finished(folder) and read_summary(folder)["command"] != command:
-        raise InputError(f"--out {folder}: holds the results of another command")
-
-
-def require_readable(format_number: int, path: Path) -> None:
-    """Refuse a file from a later release."""
-    if format_number > FORMAT:
-        raise InputError(
-            f"{path}: has format {format_number}, and this agefl reads up to {FORMAT}; "
-            "upgrade agefl"
-        )
+def _command_of(folder: Path, scenario: Values) -> str:
+    """The command that started a folder. Until it ends, a reproduction looks like a comparison."""
+    if is_finished(folder):
+        return read_summary(folder)["command"]
+    if "variants" in scenario:
+        return "compare"
+    return "train" if (folder / TRAINING_FILE).exists() else "run"
 
 
 def _new_folder(label: str) -> Path:
-    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{label:.48}"
     Path("runs").mkdir(exist_ok=True)
     for attempt in count(1):
         folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
@@ -151,32 +149,33 @@ def _is_unused(folder: Path) -> bool:
     return all(path.name == _LOCK_FILE or path.match(".*.partial") for path in folder.iterdir())
 
 
-def _require_same_inputs(folder: Path, inputs: Mapping[str, bytes], again: bool) -> None:
-    if not (folder / SCENARIO_FILE).is_file():
+def _require_same_start(
+    folder: Path, command: str, inputs: Mapping[str, bytes], again: bool
+) -> None:
+    path = folder / SCENARIO_FILE
+    if not path.is_file():
         raise InputError(f"--out {folder}: is not empty; name a new or empty folder")
     if not again:
         unfinished = "" if is_finished(folder) else ", or add --resume to `agefl run`"
         raise InputError(f"--out {folder}: already holds a run; name another folder{unfinished}")
-    if is_finished(folder):
-        read_summary(folder)
-    scenarios = [
-        parse_toml(text.decode(errors="replace"), folder / SCENARIO_FILE)
-        for text in ((folder / SCENARIO_FILE).read_bytes(), inputs[SCENARIO_FILE])
-    ]
-    # Only a comparison keeps its variants, and it may be repeated with others.
-    if len({scenario.pop("variants", None) is None for scenario in scenarios}) > 1:
-        raise InputError(f"--out {folder}: holds the results of another command")
-    old, new = (dict(flattened(scenario)) for scenario in scenarios)
+    old, new = (
+        migrated(parse_toml(text.decode(errors="replace"), path), path)[0]
+        for text in (path.read_bytes(), inputs[SCENARIO_FILE])
+    )
+    # A training in a comparison may have been stopped before it wrote anything of its own.
+    also = {"reproduce": "compare", "train": "run"}.get(command)
+    if (started_by := _command_of(folder, old)) not in (command, also):
+        raise InputError(
+            f"--out {folder}: holds the results of another command, `agefl {started_by}`"
+        )
+    # A comparison may be repeated with other variants, and does again the runs whose files changed.
+    old, new = (dotted(changed(scenario, {"variants": None})) for scenario in (old, new))
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) != new.get(key):
-            change = f"{'.'.join(key)} was {old.get(key)!r:.60} and is now {new.get(key)!r:.60}"
+            change = f"{key} was {old.get(key)!r:.60} and is now {new.get(key)!r:.60}"
             raise InputError(f"--out {folder}: was started with other settings: {change}")
-    for name, content in inputs.items():
-        if (
-            name != SCENARIO_FILE
-            and (folder / name).exists()
-            and (folder / name).read_bytes() != content
-        ):
+    for name in inputs.keys() - {SCENARIO_FILE} if command == "run" else ():
+        if (folder / name).exists() and (folder / name).read_bytes() != inputs[name]:
             raise InputError(f"--out {folder}: was started with another {name}")
 
 

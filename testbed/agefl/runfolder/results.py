@@ -8,8 +8,7 @@ import pandas as pd
 
 from agefl.runfolder.csv_files import read_csv
 from agefl.runfolder.folder import Summary, read_summary
-from agefl.scenario.bundle import SCENARIO_FILE
-from agefl.scenario.experiment import MAX_SCENARIO_MEGABYTES
+from agefl.scenario.experiment import MAX_SCENARIO_MEGABYTES, SCENARIO_FILE
 from agefl.scenario.values import Values, parse_toml, read_text
 
 

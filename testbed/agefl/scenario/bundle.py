@@ -2,37 +2,50 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
-from agefl.scenario.experiment import Experiment
-from agefl.scenario.modules import own_modules
+from agefl.scenario.experiment import SCENARIO_FILE, Experiment
+from agefl.scenario.formats import FORMAT
 from agefl.scenario.traces import MAX_TRACE_MEGABYTES
 from agefl.scenario.values import read_text
 from agefl_scheduler.policy import policy_file
 from agefl_sim.errors import InputError
 
-SCENARIO_FILE = "scenario.toml"
 Files = dict[str, bytes]
 """Contents, by relative path."""
+_POLICY = "inputs/policy.safetensors"
 
 
 def pack(experiment: Experiment, variants: bool = False) -> Files:
     """`scenario.toml` with every setting, and the policy, traces and modules that it names."""
-    values = experiment.scenario.model_dump(
+    values: dict[str, Any] = {"format": FORMAT} | experiment.scenario.model_dump(
         exclude_none=True, exclude=None if variants else {"variants"}
     )
-    files = own_modules(experiment)
-    if policy := values["scheduler"].get("policy"):
-        values["scheduler"]["policy"] = "inputs/policy.safetensors"
-        files["inputs/policy.safetensors"] = policy_file(policy).read_bytes()
-    for index, trace in enumerate(values.get("traces", {}).get("files", ())):
-        values["traces"]["files"][index] = name = f"inputs/trace-{index}.txt"
-        files[name] = read_text(Path(trace), MAX_TRACE_MEGABYTES).encode()
+    files = {name: each.source for name, each in experiment.modules.items() if each.travels}
+    named = named_files(experiment)
+    for name, path in named.items():
+        if name != _POLICY:
+            read_text(path, MAX_TRACE_MEGABYTES)  # refuses what is no trace
+        files[name] = path.read_bytes()
+    if named.pop(_POLICY, None):
+        values["scheduler"]["policy"] = _POLICY
+    if named:
+        values["traces"]["files"] = list(named)
     try:
         return files | {SCENARIO_FILE: tomli_w.dumps(values).encode()}
     except (TypeError, UnicodeEncodeError) as error:
         raise InputError(f"settings must be plain TOML values: {error}") from None
+
+
+def named_files(experiment: Experiment) -> dict[str, Path]:
+    """The policy and the traces, by the names of their copies."""
+    scenario = experiment.scenario
+    traces = getattr(getattr(scenario, "traces", None), "files", ())
+    files = {f"inputs/trace-{index}.txt": Path(trace) for index, trace in enumerate(traces)}
+    policy = scenario.scheduler.policy
+    return files | ({_POLICY: policy_file(policy)} if policy else {})
 
 
 def unpack(files: Mapping[str, bytes], folder: Path) -> None:

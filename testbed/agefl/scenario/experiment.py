@@ -1,20 +1,37 @@
 """An experiment: a checked scenario, and where its files and plug-ins are found."""
 
 import os
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
+from agefl.scenario.formats import Kept, migrated
+from agefl.scenario.modules import Module, own_modules
 from agefl.scenario.schema import FederatedScenario, IIoTScenario, Scenario
-from agefl.scenario.values import Values, changed, parse_toml, read_text, user_path
+from agefl.scenario.values import Values, changed, dotted, parse_toml, read_text, user_path
 from agefl_scheduler.settings import PPOSettings, SDDQNSettings
 from agefl_sim.errors import InputError
 from agefl_sim.settings import suggest
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 MAX_SCENARIO_MEGABYTES = 16
+SCENARIO_FILE = "scenario.toml"
+PLUGIN_KEYS = (
+    *("scheduler.name", "selection.name", "strategy.name", "strategy.options.strategy"),
+    *("strategy.options.strategy.name", "learning.dataset", "learning.model"),
+    *("learning.trainer", "learning.drift"),
+)
+OBJECT_PREFIX = "object "
+"""Starts the stored name of a plug-in that was passed from Python, and that no name can rebuild."""
+_SIGNS_OF_AN_OUTPUT_FOLDER = (
+    "summary.json",
+    "checkpoint.safetensors",
+    "training.csv",
+    "rounds.csv",
+)
 
 Source = str | os.PathLike[str]
 """A TOML file, or the name of a preset."""
@@ -29,6 +46,12 @@ class Experiment:
     """Where plug-in modules are looked for, before the installed packages."""
     objects: Mapping[str, Any] = field(default_factory=dict)
     """Plug-ins that were passed from Python, by the key that would have named them."""
+    own_file: Values | None = None
+    """The settings in the user's own file; None for a preset or an output folder's scenario."""
+    kept: Kept = field(default_factory=dict)
+    """The keys that bringing an old scenario up to date added."""
+    modules_by_name: dict[str, dict[str, Module]] = field(default_factory=dict)
+    """Shared with all copies of this experiment, so that a command reads each module only once."""
 
     @cached_property
     def scenario(self) -> Scenario:
@@ -38,13 +61,40 @@ class Experiment:
             raise InputError(f"kind: must be 'federated' or 'iiot', not {kind!r:.60}")
         return (IIoTScenario if kind == "iiot" else FederatedScenario).parse(self.values)
 
+    @cached_property
+    def plugin_modules(self) -> list[str]:
+        """The modules that its `module:Name` settings name."""
+        settings = dotted(self.values)
+        names = (settings.get(key) for key in PLUGIN_KEYS if key not in self.objects)
+        return [
+            name.partition(":")[0].removesuffix(".py")
+            for name in names
+            if isinstance(name, str) and ":" in name and not is_npz(name)
+        ]
+
+    @cached_property
+    def modules(self) -> dict[str, Module]:
+        """The user's own modules that the named plug-ins need, by relative path."""
+        modules: dict[str, Module] = {}
+        for name in self.plugin_modules:
+            if name not in self.modules_by_name:
+                self.modules_by_name[name] = own_modules([name], self.folders)
+            modules |= self.modules_by_name[name]
+        return modules
+
     def with_changes(self, changes: Mapping[str, Any], checked: bool = True) -> "Experiment":
         """A copy with other settings. Paths in `changes` start at the current folder."""
         values = changed(self.values, changes)
         if _preset_of(values) != _preset_of(self.values):
             values = changed(_without_preset_values(self.values), changes)
-        values = _with_absolute_paths(values, Path.cwd())
-        experiment = Experiment(values, self.folders, self.objects)
+        kept, before, after = dict(self.kept), dotted(self.values), dotted(values)
+        for key, causes in self.kept.items():
+            if after.get(key) != before.get(key):
+                del kept[key]
+            elif any(after.get(cause) != before.get(cause) for cause in causes):
+                values = changed(values, {key: None})
+                del kept[key]
+        experiment = replace(self, values=_with_absolute_paths(values, Path.cwd()), kept=kept)
         if checked:
             experiment.scenario  # noqa: B018  (refuses bad settings now)
         return experiment
@@ -64,10 +114,15 @@ def load(
     else:
         hint = suggest(str(source), list(PRESETS)) or f"; the presets are {', '.join(PRESETS)}"
         raise InputError(f"{source}: is neither a file nor a preset{hint}")
-    values = parse_toml(read_text(path, MAX_SCENARIO_MEGABYTES), path)
+    values, kept = migrated(parse_toml(read_text(path, MAX_SCENARIO_MEGABYTES), path), path)
+    values = _with_absolute_paths(values, folders[0])
+    is_stored = path.name == SCENARIO_FILE and any(
+        path.with_name(name).exists() for name in _SIGNS_OF_AN_OUTPUT_FOLDER
+    )
+    own_file = None if is_stored or path in PRESETS.values() else values
     objects = {key: value for key, value in (objects or {}).items() if value is not None}
     names = {key: _name_of(value) for key, value in objects.items()}
-    experiment = Experiment(_with_absolute_paths(values, folders[0]), tuple(folders), objects)
+    experiment = Experiment(values, tuple(folders), objects, own_file, kept)
     return experiment.with_changes({**(overrides or {}), **names})
 
 
@@ -88,8 +143,11 @@ def _without_preset_values(values: Values) -> Values:
 
 
 def _name_of(plugin: Any) -> str:
+    """`module:Name` if that leads back to the plug-in, as for a class or a function in a module."""
     named = plugin if hasattr(plugin, "__qualname__") else type(plugin)
-    return f"{named.__module__}:{named.__qualname__}"
+    module: Any = sys.modules.get(named.__module__)
+    found = reduce(lambda at, part: getattr(at, part, None), named.__qualname__.split("."), module)
+    return f"{'' if found is plugin else OBJECT_PREFIX}{named.__module__}:{named.__qualname__}"
 
 
 def _with_absolute_paths(values: Values, base: Path) -> Values:

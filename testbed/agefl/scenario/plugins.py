@@ -1,35 +1,20 @@
-"""Finding the code that a scenario names as `module:Name`."""
+"""Loading the code that a scenario names as `module:Name`."""
 
 import importlib
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
+from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
-from agefl.scenario.experiment import Experiment, is_npz
-from agefl.scenario.values import flattened
+from agefl.scenario.experiment import OBJECT_PREFIX, Experiment
+from agefl.scenario.modules import Module, is_installed
 from agefl_sim.errors import InputError, blame
 from agefl_sim.seeds import derive, seed_globals
 from agefl_sim.settings import suggest
-
-PLUGIN_KEYS = (
-    *("scheduler.name", "selection.name", "strategy.name", "strategy.options.strategy"),
-    *("strategy.options.strategy.name", "learning.dataset", "learning.model"),
-    *("learning.trainer", "learning.drift"),
-)
-
-
-def named_plugins(experiment: Experiment) -> dict[str, str]:
-    """The `module:Name` settings of an experiment, by key."""
-    settings = {".".join(path): value for path, value in flattened(experiment.values)}
-    return {
-        key: name
-        for key in PLUGIN_KEYS
-        if isinstance(name := settings.get(key), str) and ":" in name and not is_npz(name)
-        if key not in experiment.objects
-    }
 
 
 def find(experiment: Experiment, key: str, name: str, built_in: Collection[str]) -> Any:
@@ -38,6 +23,11 @@ def find(experiment: Experiment, key: str, name: str, built_in: Collection[str])
         return experiment.objects[key]
     if name in built_in:
         return None
+    if name.startswith(OBJECT_PREFIX):
+        raise InputError(
+            f"{key}: {name.removeprefix(OBJECT_PREFIX)} was passed to agefl.run as an object, "
+            'which a file cannot hold; pass it again, or name it as "module:Name"'
+        )
     module, colon, attribute = name.partition(":")
     if not colon:
         hint = suggest(name, list(built_in)) or f"; use {', '.join([*built_in, 'module:Name'])}"
@@ -54,6 +44,10 @@ def instance(plugin: Any, culprit: str, method: str, options: dict[str, Any]) ->
         made = (
             plugin(**options) if isinstance(plugin, type) or not hasattr(plugin, method) else plugin
         )
+    if made is plugin and options and OBJECT_PREFIX not in culprit:
+        raise InputError(
+            f"{culprit}: is already built, so {', '.join(options)} has no effect on it"
+        )
     if not callable(getattr(made, method, None)):
         raise InputError(f"{culprit}: has no method {method}")
     return made
@@ -61,21 +55,74 @@ def instance(plugin: Any, culprit: str, method: str, options: dict[str, Any]) ->
 
 @contextmanager
 def importable(experiment: Experiment) -> Iterator[None]:
-    """Make an experiment's modules importable, and forget them afterwards.
+    """Let an experiment's modules be imported as they were when it was read, and then forget them.
 
-    So the next experiment gets its own modules of the same names, and sees any edits.
+    So an edit during a command changes none of its runs, and the next command sees the edit.
     """
-    folders = experiment.folders if named_plugins(experiment) else ()
+    if not experiment.plugin_modules:
+        yield
+        return
+    finder, folders = _AsFirstRead(experiment.modules.values()), list(map(str, experiment.folders))
     known = set(sys.modules)
-    sys.path[:0] = map(str, folders)
+    sys.path[:0] = folders
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     importlib.invalidate_caches()
     try:
         yield
     finally:
+        sys.meta_path.remove(finder)
         for folder in folders:
-            sys.path.remove(str(folder))
-        for name in set(sys.modules) - known if folders else ():
-            file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
-            tops = [folder / name.partition(".")[0] for folder in folders]
-            if any(Path(file).with_suffix("").is_relative_to(top) for top in tops if file):
-                del sys.modules[name]
+            sys.path.remove(folder)
+        _forget(sys.modules.keys() - known)
+
+
+@contextmanager
+def not_yet_imported(experiment: Experiment) -> Iterator[None]:
+    """Hide the caller's own copies of an experiment's modules, which may be older or changed."""
+    hidden = _forget(module.name for module in experiment.modules.values())
+    try:
+        yield
+    finally:
+        sys.modules.update(hidden)
+
+
+def _forget(names: Iterable[str]) -> dict[str, Any]:
+    """Take those of some modules that are the user's own out of `sys.modules`, and return them.
+
+    A package with compiled parts stays, since it cannot be imported twice.
+    """
+    own = {name for name in names if (file := _file_of(name)) and not is_installed(Path(file))}
+    packages = {name.partition(".")[0] for name in own}
+    loaded = [name for name in sys.modules if name.partition(".")[0] in packages]
+    compiled = {
+        name.partition(".")[0] for name in loaded if _file_of(name).endswith((".so", ".pyd"))
+    }
+    return {name: sys.modules.pop(name) for name in own if name.partition(".")[0] not in compiled}
+
+
+def _file_of(name: str) -> str:
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return file if isinstance(file, str) and name != "__main__" and Path(file).is_file() else ""
+
+
+class _AsFirstRead(MetaPathFinder, SourceLoader):  # type: ignore[misc]
+    """Imports modules from their own paths, but with the source that was read earlier.
+
+    It uses no `.pyc` file, since those miss an edit that keeps the file's size within one second.
+    """
+
+    def __init__(self, modules: Iterable[Module]) -> None:
+        self.sources = {str(module.path): module.source for module in modules}
+        self.paths: dict[str, str] = {}
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and spec.origin in self.sources:
+            spec.loader, self.paths[name] = self, spec.origin
+        return spec
+
+    def get_filename(self, fullname: str) -> str:
+        return self.paths[fullname]
+
+    def get_data(self, path: str) -> bytes:
+        return self.sources[path] if path in self.sources else Path(path).read_bytes()

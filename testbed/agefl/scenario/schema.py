@@ -6,7 +6,9 @@ from pydantic import Field, model_validator
 
 from agefl.scenario.trace_settings import Traces
 from agefl_client.settings import Learning
+from agefl_scheduler.rounds.selectors import SELECTORS
 from agefl_scheduler.settings import (
+    DEFAULT_COUNT,
     PPOSettings,
     RoundSchedulerSettings,
     SDDQNSettings,
@@ -53,6 +55,12 @@ class FederatedScenario(Settings):
         if self.script:
             return len(self.script)
         return self.rounds or min(MAX_STEPS, MAX_DECISIONS // self.network.devices)
+
+    @property
+    def selected_devices(self) -> int:
+        """How many devices a round selects, as far as the settings say."""
+        default = DEFAULT_COUNT if self.selection.name in SELECTORS else self.network.devices
+        return min(self.selection.count or default, self.network.devices)
 
     @model_validator(mode="before")
     @classmethod

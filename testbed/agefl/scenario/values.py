@@ -73,6 +73,11 @@ def flattened(
             yield (*prefix, str(key)), value
 
 
+def dotted(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Each leaf of nested tables, by its dotted key."""
+    return {".".join(path): value for path, value in flattened(values)}
+
+
 def changed(values: Values, changes: Mapping[str, Any]) -> Values:
     """A copy of `values` with `changes`, whose keys may be dotted. None removes a key."""
     values = deepcopy(values)
@@ -80,7 +85,9 @@ def changed(values: Values, changes: Mapping[str, Any]) -> Values:
         keys = [key.strip("\"'") for key in str(dotted).split(".")]
         for (*path, last), value in flattened({keys[-1]: change}, tuple(keys[:-1])):
             table = values
-            for key in path:
+            for depth, key in enumerate(path):
+                if depth >= len(keys) - 1 and isinstance(table.get(key), str):
+                    del table[key]  # A whole table was given in place of a name.
                 table = table.setdefault(key, {})
                 if not isinstance(table, dict):
                     raise InputError(f"{dotted}: {key} is not a table")

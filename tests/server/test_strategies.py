@@ -4,26 +4,22 @@ from flwr.serverapp.strategy import FedAvg
 from safetensors.numpy import load_file
 
 import agefl
-from agefl.build.strategies import STRATEGIES
+from agefl.build.strategies import STRATEGIES, build_cache
+from agefl.scenario.experiment import load
+from agefl_sim.errors import Note
 from tests.support import LATE, SMALL, played
 
-PRIVACY = {"noise_multiplier": 0.01, "num_sampled_clients": 6}
+PRIVACY = {"noise_multiplier": 0.01}
 OPTIONS = {
-    **{
-        f"DifferentialPrivacy{side}SideFixedClipping": PRIVACY | {"clipping_norm": 5.0}
-        for side in ("Client", "Server")
-    },
-    **{
-        f"DifferentialPrivacy{side}SideAdaptiveClipping": PRIVACY | {"initial_clipping_norm": 5.0}
-        for side in ("Client", "Server")
-    },
-    "FedProx": {"proximal_mu": 0.1},
-    "FedAvgM": {"server_momentum": 0.5},
+    f"DifferentialPrivacy{side}Side{kind}Clipping": PRIVACY | {norm: 5.0}
+    for side in ("Client", "Server")
+    for kind, norm in (("Fixed", "clipping_norm"), ("Adaptive", "initial_clipping_norm"))
 }
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"network.close_after": 2}, {"network.model_cache": False}]
+    "changes",
+    [{}, {"network.close_after": 2}, {"network": {"model_cache": False, "max_age_s": 1.5}}],
 )
 def test_each_used_update_reaches_the_inner_strategy_once_with_its_age(changes):
     seen = []
@@ -40,16 +36,33 @@ def test_each_used_update_reaches_the_inner_strategy_once_with_its_age(changes):
     updates = played(changes, strategy_name=Noting()).updates
     used = updates.query("fate in ('on_time', 'cached')")
     assert {"on_time", "too_old"} <= set(updates["fate"])
-    assert ("cached" in set(used["fate"])) == changes.get("network.model_cache", True)
+    assert ("cached" in set(used["fate"])) == ("network" not in changes)
     np.testing.assert_allclose(sorted(seen), used[["round", "device", "age_s"]])
 
 
-@pytest.mark.parametrize("name", [name for name in STRATEGIES if not name.startswith("FedXgb")])
-def test_every_stock_strategy_learns_with_late_updates_and_an_empty_round(name):
-    strategy = {"name": name, "options": OPTIONS.get(name, {})}
-    results = played(SMALL | LATE | {"strategy": strategy, "rounds": 20, "network.deadline_s": 1.1})
-    assert results.summary["error"] is None and results.summary["accuracy"] > 0.6
-    assert results.summary["fates"]["cached"] > 0 and (results.rounds["used"] == 0).any()
+@pytest.fixture(scope="module")
+def final_models():
+    return {}
+
+
+def final_model(name, known):
+    """The weights after a run with late updates and an empty round, which must have learnt."""
+    if name not in known:
+        changes = {"strategy": {"name": name, "options": OPTIONS.get(name, {})}, "rounds": 20}
+        results = played(SMALL | LATE | changes | {"network.deadline_s": 1.1})
+        assert results.summary["error"] is None and results.summary["accuracy"] > 0.6
+        assert results.summary["fates"]["cached"] > 0 and (results.rounds["used"] == 0).any()
+        known[name] = load_file(results.folder / "model.safetensors")["weight"]
+    return known[name]
+
+
+@pytest.mark.filterwarnings("ignore::agefl_sim.errors.Note")
+@pytest.mark.parametrize(
+    "name", sorted(STRATEGIES.keys() - {"FedAvg", "FedXgbBagging", "FedXgbCyclic"})
+)
+def test_a_strategy_that_is_chosen_by_name_learns_and_is_not_fedavg(name, final_models):
+    difference = final_model(name, final_models) - final_model("FedAvg", final_models)
+    assert abs(difference).max() > 1e-3
 
 
 def test_a_strategy_for_trees_is_refused_with_the_reason():
@@ -97,3 +110,18 @@ def test_rounds_in_which_every_job_fails_end_the_run_with_the_first_reason():
     summary = played(SMALL | {"learning.trainer": "tests.plugins:raising"}).summary
     assert summary["rounds"] == 3
     assert "first in round 1, device 0" in summary["error"] and "flat battery" in summary["error"]
+
+
+def test_a_strategy_that_declines_every_round_is_not_a_success():
+    strategy = {"name": "Bulyan", "options": {"num_malicious_nodes": 1}}  # needs 7 updates
+    assert "declined to aggregate" in played(SMALL | {"strategy": strategy}).summary["error"]
+
+
+def test_bulyan_guards_against_one_node_where_it_can_and_otherwise_says_so():
+    def malicious(devices):
+        experiment = load("demo", {"strategy.name": "Bulyan", "network.devices": devices})
+        return build_cache(experiment, experiment.scenario).inner.num_malicious_nodes
+
+    assert malicious(7) == 1
+    with pytest.warns(Note, match="plain mean"):
+        assert malicious(6) == 0

@@ -1,0 +1,165 @@
+"""What a model is charged, what of it travels, and which models train."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.utils import parameters_to_vector
+
+import agefl
+from agefl_client.models.runner import Runner, build_model
+from agefl_client.models.workload import train_cycles
+from agefl_client.training.sgd import sgd
+from tests.support import BLOBS, played
+
+
+class Wrapped(nn.Module):
+    def __init__(self, layer, call):
+        super().__init__()
+        self.layer, self.call = layer, call
+
+    def forward(self, inputs):
+        return self.call(self.layer, inputs)
+
+
+def encoder():
+    return nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+
+def frozen_in_eval_mode():
+    model = encoder().requires_grad_(False).eval()
+    model.train = lambda mode=True: model
+    return model
+
+
+# Multiply-adds for one sample of 5 steps of 8 features.
+ENCODER = 5 * (4 * 8 * 8 + 2 * 8 * 16) + 2 * 5 * 5 * 8
+
+
+@pytest.mark.parametrize(
+    ("make", "multiply_adds"),
+    [
+        (encoder, ENCODER),
+        (frozen_in_eval_mode, ENCODER),
+        (lambda: nn.LSTM(8, 6, batch_first=True), 5 * 4 * 6 * (8 + 6)),
+        (lambda: nn.GRU(8, 6, batch_first=True, bidirectional=True), 2 * 5 * 3 * 6 * (8 + 6)),
+        (lambda: Wrapped(nn.Bilinear(8, 8, 3), lambda layer, x: layer(x, x)), 5 * 3 * 8 * 8),
+        (lambda: Wrapped(nn.Linear(8, 1), lambda layer, x: x @ layer.weight[0]), 5 * 8),
+    ],
+)
+def test_every_product_of_a_forward_pass_is_counted(make, multiply_adds):
+    assert train_cycles(make(), torch.zeros(2, 5, 8)) == 3 * multiply_adds
+    assert torch.backends.mha.get_fastpath_enabled() and torch.backends.mkldnn.enabled
+
+
+class Mixed(nn.Module):
+    """Has a frozen layer, a shared one, a mask of −inf, and a result kept from its last pass."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Linear(8, 8).requires_grad_(False)
+        self.first, self.second, self.head = nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 4)
+        self.second.weight = self.first.weight
+        self.second.bias = nn.Parameter(self.first.bias.data)
+        self.register_buffer("mask", torch.tensor([0.1, 0.2, 0.3, -torch.inf]))
+
+    def forward(self, inputs):
+        self.features = inputs + self.second(self.first(self.body(inputs)))
+        return self.head(self.features) + self.mask
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        {"name": "FedAdam"},
+        {
+            "name": "DifferentialPrivacyServerSideFixedClipping",
+            "options": {"noise_multiplier": 0.01, "clipping_norm": 1.0},
+        },
+    ],
+)
+def test_only_what_training_changes_is_uploaded_and_the_rest_stays_exact(strategy):
+    torch.manual_seed(0)
+    model = Mixed()
+    model(torch.zeros(1, 8))
+    results = played(BLOBS | {"strategy": strategy}, learning_model=model)
+    state = load_file(results.folder / "model.safetensors")
+    assert results.summary["error"] is None
+    assert results.summary["model_bits"] == 32 * (8 * 8 + 8 + 8 * 4 + 4)
+    assert state.keys() == model.state_dict().keys()
+    assert state["body.weight"].equal(model.body.weight) and state["mask"].equal(model.mask)
+    assert state["first.bias"].equal(state["second.bias"])
+    assert not state["first.bias"].equal(model.first.bias)
+
+
+def test_a_buffer_that_only_the_trainer_changes_is_uploaded_and_charged():
+    def model():
+        layer = nn.Linear(8, 3)
+        layer.register_buffer("jobs", torch.zeros(27))
+        return layer
+
+    def trainer(model, inputs, labels, config):
+        model.jobs += config["device"] == 0
+
+    network = {"devices": 2, "distance_m": 100, "fading": "none"}
+    results = played(
+        BLOBS | {"network": network, "rounds": 1}, learning_model=model, learning_trainer=trainer
+    )
+    with_buffer_s, without_s = results.updates.eval("finish_s - computed_s")
+    assert with_buffer_s == pytest.approx(2 * without_s)
+    assert set(load_file(results.folder / "model.safetensors")["jobs"].tolist()) == {0.5}
+
+
+def test_a_trainer_that_unfreezes_a_layer_is_told_that_it_would_be_lost():
+    def trainer(model, inputs, labels, config):
+        return sgd(model.requires_grad_(True), inputs, labels, config)
+
+    summary = played(BLOBS, learning_model=Mixed, learning_trainer=trainer).summary
+    assert "training changed body.weight, which was frozen" in summary["error"]
+
+
+def with_output(wrap):
+    return lambda: Wrapped(nn.Linear(8, 3), lambda layer, inputs: wrap(layer(inputs), inputs))
+
+
+def of_tokens():
+    def call(layer, inputs):
+        return layer((inputs > 1).long() + 2 * torch.arange(8))
+
+    return Wrapped(nn.EmbeddingBag(16, 3, mode="sum", sparse=True), call)
+
+
+@pytest.mark.parametrize(
+    ("make", "bits"),
+    [
+        (with_output(lambda scores, inputs: (scores, inputs)), 27 * 32),
+        (with_output(lambda scores, inputs: (inputs, scores)), 27 * 32),
+        (with_output(lambda scores, inputs: {"features": inputs, "out": scores}), 27 * 32),
+        (with_output(lambda scores, inputs: SimpleNamespace(logits=scores)), 27 * 32),
+        (lambda: nn.Linear(8, 3).bfloat16(), 27 * 16),
+        (lambda: nn.Linear(8, 3).double(), 27 * 64),
+        (lambda: nn.utils.spectral_norm(nn.Linear(8, 3)), (27 + 8 + 3) * 32),
+        (of_tokens, 48 * 32),
+    ],
+)
+def test_an_unusual_model_trains_at_its_own_size(make, bits):
+    summary = played(
+        BLOBS | {"network.train_cycles": 1e4, "rounds": 14}, learning_model=make
+    ).summary
+    assert summary["accuracy"] > 0.7 and summary["model_bits"] == bits
+
+
+def test_an_output_with_no_scores_is_named():
+    with pytest.raises(agefl.InputError, match="it returns a SimpleNamespace that holds no scores"):
+        played(BLOBS, learning_model=with_output(lambda scores, _: SimpleNamespace(z=scores)))
+
+
+def test_a_users_trainer_gets_parameters_that_can_be_flattened():
+    def make():
+        return nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten())
+
+    runner = Runner(build_model(make, (3, 3, 3), 4), torch.zeros(2, 3, 3, 3), 4, "cpu")
+    assert runner.channels_last
+    assert len(parameters_to_vector(runner.fresh(runner.tensors.initial_state).parameters())) == 112
