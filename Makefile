@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 2 -q
 POLICIES := scheduler/agefl_scheduler/policies
 
-.PHONY: run install test test-slow lint bench policies
+.PHONY: run install test test-slow lint api-page bench policies
 
 run: install
 	$(BIN)/agefl run
@@ -26,6 +26,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api-page: install
+	$(BIN)/python scripts/api_page.py > docs/api.md
 
 # pfl pins older packages than ours, so it gets an environment of its own on top of .venv.
 .venv-peers/.installed: .venv/.installed

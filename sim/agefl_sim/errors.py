@@ -18,13 +18,13 @@ class AgeflError(Exception):
 
 
 class InputError(AgeflError):
-    """A setting, file or argument is wrong."""
+    """A setting, file or argument is wrong. The message names it, and the CLI exits with 2."""
 
     exit_status = 2
 
 
 class RunError(AgeflError):
-    """The input was accepted, but the run failed."""
+    """The input was accepted, but the run failed. The message says why; the CLI exits with 1."""
 
 
 class ConstraintError(RunError):

@@ -4,7 +4,7 @@ from flwr.serverapp.strategy import FedAvg
 from safetensors.numpy import load_file
 
 import agefl
-from agefl.build.strategies import STRATEGIES, build_cache
+from agefl.build.strategies import STRATEGIES, build_strategy
 from agefl.scenario.experiment import load
 from agefl_sim.errors import Note
 from tests.support import LATE, SMALL, played
@@ -120,7 +120,7 @@ def test_a_strategy_that_declines_every_round_is_not_a_success():
 def test_bulyan_guards_against_one_node_where_it_can_and_otherwise_says_so():
     def malicious(devices):
         experiment = load("demo", {"strategy.name": "Bulyan", "network.devices": devices})
-        return build_cache(experiment, experiment.scenario).inner.num_malicious_nodes
+        return build_strategy(experiment, experiment.scenario).num_malicious_nodes
 
     assert malicious(7) == 1
     with pytest.warns(Note, match="plain mean"):

@@ -1,13 +1,17 @@
+import inspect
 import re
 import tomllib
 from pathlib import Path
 
 import pytest
 
+import agefl
 from agefl.comparison.sweep import points_of
 from agefl.scenario.experiment import PRESETS, load
 from agefl.scenario.schema import FederatedScenario, IIoTScenario
+from agefl_server.settings import DEFAULT_OPTIONS
 from agefl_sim.rounds.settings import ScriptedRound
+from scripts import api_page
 from tests.manual import PAGES, blocks
 from tests.support import ROOT
 
@@ -40,6 +44,25 @@ def test_every_setting_is_documented_with_its_default(title, kind, preset):
     for key, stated in keys.items():
         table, _, name = key.rpartition(".")
         assert key == "kind" or stated == (defaults[table] if table else defaults).get(name), key
+
+
+def test_the_api_page_is_current_and_explains_every_name_and_argument():
+    page = api_page.page()
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == page, "run `make api-page`"
+    entries = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##|\Z)", page, re.DOTALL | re.MULTILINE))
+    assert sorted(entries) == sorted(agefl.__all__)
+    for name, entry in entries.items():
+        if call := re.match(rf"\n`agefl\.{name}\(", entry):
+            explained = " ".join(re.findall(r"^- `(.*?)`", entry[call.end() :], re.MULTILINE))
+            arguments = inspect.signature(getattr(agefl, name)).parameters
+            assert set(arguments) <= set(re.findall(r"\w+", explained)), name
+
+
+def test_every_default_of_a_named_strategy_is_listed():
+    plugins = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
+    for name, options in DEFAULT_OPTIONS.items():
+        for key, value in options.items():
+            assert re.search(rf"^\| `{name}` .*`{key} = {value}`", plugins, re.MULTILINE), name
 
 
 def test_every_preset_is_documented():

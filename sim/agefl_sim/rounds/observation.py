@@ -32,38 +32,50 @@ class Signals:
 
 @dataclass(frozen=True)
 class Observation:
-    """The present and the past, never the next gap or fading.
+    """What a selector or a scheduler sees as a round opens: never the next gap or fading.
 
-    In a plug-in, arrays have one value for each device, and the values of the whole network are
-    plain numbers. In a batch they are (networks, devices) and (networks, 1).
+    A plug-in gets a copy, whose arrays have one value for each device and whose values of the whole
+    network are plain numbers. In a batch they are (networks, devices) and (networks, 1).
+
+    Attributes:
+        fleet: The settings of `[network]` and `[cost]`, such as `fleet.deadline_s`, and `epochs`.
+        round: The round's number, from 1.
+        open_s: The virtual time.
+        last_gap_s, expected_gap_s: The wait before this round, and the mean wait after it.
+        snr: Linear, not dB.
+        available_hz: The most that `cpu_hz` may be in this round.
+        selected: The selector's choice; all true while the selector looks.
+        busy: Whether the device has a job from an earlier round.
+        active, starting: Selected or busy; selected and not busy.
+        collected: The samples since its last job, with those pushed out of its buffer.
+        missing: The samples that a new job would have to collect.
+        cycles, bits: What is left of its job, or the usual size of one that it would start.
+        data_age_s: The age of that job's data, where a missing sample counts as new.
+        cached, cached_age_s: Whether it has an update waiting at the server, and that one's age.
+        aoi_s: Its Age of Information.
+        samples: The size of its partition.
+        metric: `metric(name)` is a metric of its last update to arrive; NaN before the first.
+
+    Raises:
+        InputError: From `samples` and `metric` with no real training, and from `metric` under
+            differential privacy.
     """
 
     fleet: Fleet
-    """The settings of `[network]` and `[cost]`."""
     round: int
     open_s: PerNetwork[Floats]
     last_gap_s: PerNetwork[Floats]
     expected_gap_s: PerNetwork[Floats]
-    """The mean wait after this round."""
     snr: Floats
-    """Linear, not dB."""
     available_hz: Floats
     selected: Bools
-    """All true while the selector looks."""
     busy: Bools
-    """Has a job from an earlier round."""
     collected: Floats
-    """Samples since the device's last job, those pushed out of its buffer included."""
     missing: Floats
-    """Samples that a new job would have to collect."""
     cycles: Floats
-    """Left in the job that the device has, or would start."""
     bits: Floats
-    """Left to upload in that job."""
     data_age_s: Floats
-    """Age of that job's data, where a missing sample counts as new."""
     cached: Bools
-    """Has an update waiting at the server."""
     cached_age_s: Floats
     aoi_s: Floats
     signals: Signals | None = None

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flwr.serverapp import strategy as flower
 
@@ -11,9 +11,14 @@ from agefl.scenario.plugins import find, instance
 from agefl.scenario.schema import FederatedScenario
 from agefl_server.cache import AgeAwareCache
 from agefl_server.settings import DEFAULT_OPTIONS, StalenessRule, wrapped_strategy
+from agefl_server.strategies.buffers import refuse_if_private
 from agefl_server.strategies.damped import DampedAvg
+from agefl_server.strategies.privacy import with_true_noise
 from agefl_server.strategies.traits import innermost, is_built_in, layers
 from agefl_sim.errors import InputError, Note
+
+if TYPE_CHECKING:
+    from agefl_client.models.tensors import ModelTensors
 
 STRATEGIES: dict[str, type] = {
     name: kind
@@ -22,13 +27,27 @@ STRATEGIES: dict[str, type] = {
 } | {"DampedAvg": DampedAvg}
 
 
-def build_cache(experiment: Experiment, scenario: FederatedScenario) -> AgeAwareCache:
-    """The scenario's strategy inside a cache, whose errors will name the strategy and the round."""
+def build_strategy(experiment: Experiment, scenario: FederatedScenario) -> flower.Strategy:
+    """The strategy that goes inside the cache."""
     settings = scenario.strategy
     strategy = _build(experiment, scenario, "strategy.name", settings.name, settings.options)
     _never_wait_for_nodes(strategy, scenario)
-    rule = settings.model_dump(include=set(StalenessRule.model_fields))
-    return AgeAwareCache(strategy, max_age_s=scenario.network.max_age_s, name=settings.name, **rule)
+    return with_true_noise(strategy)
+
+
+def build_cache(
+    scenario: FederatedScenario, strategy: flower.Strategy, tensors: "ModelTensors"
+) -> AgeAwareCache:
+    """The cache around a strategy, whose errors will name the strategy and the round."""
+    refuse_if_private(strategy, tensors.changing)
+    settings = scenario.strategy
+    return AgeAwareCache(
+        strategy,
+        max_age_s=scenario.network.max_age_s,
+        buffers=tensors.buffers,
+        name=settings.name,
+        **settings.model_dump(include=set(StalenessRule.model_fields)),
+    )
 
 
 def _never_wait_for_nodes(strategy: flower.Strategy, scenario: FederatedScenario) -> None:

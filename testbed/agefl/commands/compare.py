@@ -32,11 +32,27 @@ def compare(
     ray_address: str | None = None,
     progress: bool = True,
 ) -> Results:
-    """Run a scenario's variants × the values in `vary` × `seeds`, and return the tables.
+    """Run a scenario's variants × the values in `vary` × `seeds`.
 
-    These are `results` (a row for each run), `means` and `differences`, both with 95% intervals.
-    A repeated call with the same `out` skips finished runs. A run that fails has its reason in
-    the column `error`; an error is raised only if no run left any tables.
+    Args:
+        scenario: A TOML file or a preset.
+        vary: The values to try, by dotted key.
+        seeds: The runs of each, from the scenario's seed up.
+        overrides: New values by dotted key, as `--set` gives them.
+        out: The folder to write. A repeated call does only its missing or outdated runs.
+        timing_only: Simulate the timelines, and train nothing.
+        target_accuracy: The accuracy, from 0 to 1, to which time and energy are measured.
+        jobs: How many runs go at once; by default, one for each core.
+        ray_address: HOST:PORT of a Ray cluster that is to do the runs.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The folder, with the tables `results` (a row for each run, and the `error` of any that
+        failed), and `means` and `differences`, both with 95% intervals.
+
+    Raises:
+        InputError: If a setting, file or argument is wrong, or would have no effect in any run.
+        RunError: If no run left any tables, or a file that the runs read changed meanwhile.
     """
     experiment = timed_only(load(scenario, overrides), timing_only)
     comparison = Comparison(experiment, vary or {}, seeds, target_accuracy, jobs, ray_address)

@@ -13,7 +13,17 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 
 def init(folder: str | os.PathLike[str]) -> Path:
-    """Write a scenario, a strategy, a compose file and a Flower app. Nothing is replaced."""
+    """Start a project: a scenario, a strategy, a compose file and a Flower app.
+
+    Args:
+        folder: Where to write them. It is made if it does not exist.
+
+    Returns:
+        The folder's path.
+
+    Raises:
+        InputError: If one of the files exists already. Nothing is ever replaced.
+    """
     folder, files = user_path(folder), files_in(_TEMPLATES) | app_files()
     files[".gitignore"] = files[".dockerignore"] = b"runs/\ndata/\n.venv/\n__pycache__/\n"
     if folder.is_file():

@@ -9,7 +9,17 @@ from agefl_sim.errors import InputError
 
 
 def report(folder: str | os.PathLike[str]) -> Results:
-    """Draw a finished folder's `report.html`, `figures/` and `tables/` again from its tables."""
+    """Draw a folder's `report.html`, `figures/` and `tables/` again from its tables.
+
+    Args:
+        folder: That of a finished run, training, comparison or reproduction.
+
+    Returns:
+        The folder and its tables.
+
+    Raises:
+        InputError: If the folder is unfinished, damaged or from a later release.
+    """
     try:
         return draw(user_path(folder))
     except (LookupError, AttributeError, TypeError, ValueError) as error:

@@ -42,10 +42,23 @@ def reproduce(
     jobs: int | None = None,
     progress: bool = True,
 ) -> Results:
-    """Reproduce "dual-cache" or "iiot", and return a comparison's tables and the table `claims`.
+    """Reproduce a paper's figures, and test its claims.
 
-    `paper` may also be a changed copy of a reproduction's `scenario.toml`. `quick` only shows that
-    everything works: its policies are hardly trained, so its verdicts mean little.
+    Args:
+        paper: "dual-cache", "iiot", or a changed copy of a reproduction's `scenario.toml`.
+        quick: Only show that everything works. Its hardly trained policies prove little.
+        seeds: The runs of each variant; by default 5 for "dual-cache" and 3 for "iiot".
+        overrides: New values by dotted key, as `--set` gives them.
+        out: The folder to write. A repeated call does only its missing or outdated runs.
+        jobs: How many runs go at once; by default, one for each core.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The folder, with a comparison's tables and the table `claims`.
+
+    Raises:
+        InputError: If a setting, file or argument is wrong, or would have no effect in any run.
+        RunError: If no run left any tables.
     """
     if str(paper) not in PAPERS and not Path(paper).is_file():
         raise InputError(f"{paper}: must be {' or '.join(PAPERS)}, or a copy of its scenario file")

@@ -45,11 +45,28 @@ def run(
     progress: bool = True,
     **plugins: Any,
 ) -> Results:
-    """Run a scenario (a TOML file or a preset; by default "demo"), and return its tables.
+    """Run one experiment.
 
-    `overrides` maps dotted keys to values, as `--set` does. On the local engine, `plugins` takes
-    objects as `scheduler`, `selector`, `strategy`, `dataset`, `model`, `trainer` and `drift`.
-    Raises `InputError` for bad input, and `RunError` for a run that failed.
+    Args:
+        scenario: A TOML file or a preset; by default "demo", or with `resume` the one in `out`.
+        overrides: New values by dotted key, as `--set` gives them.
+        out: The folder to write; by default a new one under `runs/`.
+        timing_only: Simulate the timeline, and train nothing.
+        engine: Where the clients run: "local", "ray" or "superlink".
+        connection: Your own SuperLink, as Flower's `config.toml` names it.
+        listen: HOST:PORT, at which to start a SuperLink for nodes that you start.
+        workers: How many clients train at once; by default, one for each core.
+        resume: Carry on the interrupted run in `out`.
+        progress: Whether to show a progress bar.
+        **plugins: On the local engine, your own `scheduler`, `selector`, `strategy`, `dataset`,
+            `model`, `trainer` or `drift`.
+
+    Returns:
+        The folder, with the tables `rounds`, `updates`, `decisions` and `devices`, or `slots`.
+
+    Raises:
+        InputError: If a setting, file or argument is wrong, or would have no effect.
+        RunError: If a plug-in raised, training diverged, or no update was ever used.
     """
     if unknown := plugins.keys() - _PLUGIN_ARGUMENTS.keys():
         raise TypeError(f"run() got an unexpected keyword argument {unknown.pop()!r}")

@@ -23,10 +23,22 @@ def train(
     out: Out = None,
     progress: bool = True,
 ) -> Results:
-    """Train a scheduler on a scenario's timing, and return the tables `training` and `baselines`.
+    """Train a scheduler's policy on a scenario's timing.
 
-    `agent` is "ppo", "sddqn" or "dqn"; by default, the scenario's own. The folder that is written
-    serves as `scheduler.policy`, and holds the best policy so far if training is interrupted.
+    Args:
+        scenario: A TOML file or a preset; by default "demo", or "iiot" for its agents.
+        agent: "ppo", "sddqn" or "dqn"; by default, the scenario's own.
+        overrides: New values by dotted key, as `--set` gives them.
+        out: The folder to write; by default a new one under `runs/`.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        A folder that serves as `scheduler.policy`, with the tables `training` and `baselines`. If
+        training is interrupted, it holds the best policy so far.
+
+    Raises:
+        InputError: If a setting, file or argument is wrong, or would have no effect.
+        RunError: If a plug-in raised, or training diverged.
     """
     default = "iiot" if agent in AGENTS["iiot"] else "demo"
     given = load(default if scenario is None else scenario, overrides)

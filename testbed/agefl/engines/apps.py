@@ -38,7 +38,15 @@ class Apps(NamedTuple):
 
 
 def flower_apps(folder: str | os.PathLike[str]) -> Apps:
-    """A Flower app that runs the scenario in `folder`; see `agefl init`."""
+    """Make a Flower app that runs a scenario, as the project from `init` does.
+
+    Args:
+        folder: The app's folder. Its run config names the scenario, and may change any setting.
+
+    Returns:
+        A pair with the attributes `server`, a ServerApp, and `client`, a ClientApp. Errors in the
+        scenario are raised when Flower runs them.
+    """
     if Path(sys.argv[0]).name.startswith("flwr-simulation"):
         from agefl_server.flower_internals import replace_dead_actors
 

@@ -45,9 +45,9 @@ def check(experiment: Experiment) -> None:
             ClockBuilder(experiment, scenario)
             find_parts(experiment, scenario)
             if not scenario.timing_only:
-                from agefl.build.strategies import build_cache
+                from agefl.build.strategies import build_strategy
 
-                build_cache(experiment, scenario)
+                build_strategy(experiment, scenario)
         elif scenario.scheduler.name == "index":
             from agefl_scheduler.slots.relaxed import require_small
 

@@ -42,9 +42,9 @@ def run_with_training(
     """Fill a run folder, carrying on from its checkpoint. With no grid, clients are threads."""
     clock_builder = ClockBuilder(experiment, scenario)
     # Flower and then torch are slow to load, so each waits until the checks before it have passed.
-    from agefl.build.strategies import build_cache
+    from agefl.build.strategies import build_cache, build_strategy
 
-    cache = build_cache(experiment, scenario)
+    strategy = build_strategy(experiment, scenario)
     task = build_task(experiment, scenario)
 
     from agefl.execution.training_log import TrainingLog
@@ -52,19 +52,17 @@ def run_with_training(
     from agefl_server.backends.devices import DeviceBackend
     from agefl_server.backends.roster import Roster
     from agefl_server.backends.threads import LocalGrid
-    from agefl_server.strategies.buffers import refuse_if_private
     from agefl_server.strategies.traits import is_private
 
     tensors, workload = task.runner.tensors, workload_of(experiment, scenario, task)
-    refuse_if_private(cache.inner, tensors.changing)
-    cache.buffers = tensors.buffers
+    cache = build_cache(scenario, strategy, tensors)
     with worker_pool(workers) as pool:
         if grid is None:
             grid = LocalGrid(client_app(lambda context, classes: task), len(task.partitions), pool)
         roster = Roster(grid, scenario.network.devices, task_record(task), scenario.nodes)
-        signals = Signals(roster.samples[None], is_private=is_private(cache.inner))
-        clock = clock_builder.build(workload, signals, update_bits=tensors.usual_bits)
         roster.wait_for_all()
+        signals = Signals(roster.samples[None], is_private=is_private(strategy))
+        clock = clock_builder.build(workload, signals, update_bits=tensors.usual_bits)
         training = TrainingLog(task, pool)
         others = {
             "clock": clock,

@@ -14,12 +14,24 @@ from agefl.scenario.values import Values, parse_toml, read_text
 
 @dataclass(frozen=True)
 class Results:
-    """A run, a training, a comparison or a reproduction.
+    """A finished run, training, comparison or reproduction, whose files are read on first use.
 
     Each CSV file in the folder is an attribute: `rounds.csv` is the DataFrame `results.rounds`.
+
+    Attributes:
+        folder: The folder's path.
+        summary: The content of `summary.json`.
+        settings: The content of `scenario.toml`.
+        tables: The names of the tables. `head(table, rows)` reads only the start of one.
+
+    Raises:
+        InputError: On reading a file that is missing, damaged or from a later release.
     """
 
     folder: Path
+
+    def __post_init__(self) -> None:
+        vars(self)["folder"] = Path(self.folder)  # Callers may give it as text.
 
     @cached_property
     def summary(self) -> Summary:

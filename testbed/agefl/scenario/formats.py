@@ -31,7 +31,7 @@ _ALWAYS_WRITTEN = (
     "scheduler.options",
 )
 _WRAPPED = "strategy.options.strategy"
-_FLOWERS_DEFAULTS = {
+_FLOWERS_DEFAULTS: dict[str, Values] = {
     "FedAvgM": {"server_momentum": 0.0},
     "FedProx": {"proximal_mu": 0.0},
     "Bulyan": {"num_malicious_nodes": 0},

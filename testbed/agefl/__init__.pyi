@@ -1,0 +1,17 @@
+from .commands.compare import compare as compare
+from .commands.init import init as init
+from .commands.report import report as report
+from .commands.reproduce import reproduce as reproduce
+from .commands.run import run as run
+from .commands.train import train as train
+from .engines.apps import flower_apps as flower_apps
+from .reexports.server import AgeAwareCache as AgeAwareCache
+from .reexports.sim import Decision as Decision
+from .reexports.sim import InputError as InputError
+from .reexports.sim import Note as Note
+from .reexports.sim import Observation as Observation
+from .reexports.sim import PolicyScheduler as PolicyScheduler
+from .reexports.sim import RunError as RunError
+from .reexports.sim import SlotObservation as SlotObservation
+from .reexports.sim import SlotPolicyScheduler as SlotPolicyScheduler
+from .runfolder.results import Results as Results
