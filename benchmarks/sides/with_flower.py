@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from agefl.engines.launch import Where, start_federation
+from agefl.engines.launch import EngineOptions, start_federation
 from agefl.engines.processes import Processes
 
 PROJECT = """
@@ -23,7 +23,7 @@ job = json.loads(os.environ["BENCHMARK_JOB"])
 with tempfile.TemporaryDirectory() as scratch, Processes(Path(scratch)) as processes:
     app = shutil.copytree(Path(__file__).parent, Path(scratch, "app"))
     (app / "pyproject.toml").write_text(PROJECT)
-    start_federation(processes, job["devices"], Where("ray", None, None, job["cores"]))
+    start_federation(processes, job["devices"], EngineOptions("ray", None, None, job["cores"]))
     resources = f"num-supernodes={job['devices']} client-resources-num-cpus=1"
     resources += f" init-args-num-cpus={job['cores']}"
     command = ["flwr", "run", app, "--stream", "--federation-config", resources]

@@ -71,10 +71,12 @@ def _introduce(task: Task, content: Any, context: Context) -> RecordDict:
 
 
 def _train(task: Task, content: Any, context: Context) -> RecordDict:
-    job, tensors = Assignment(**content[protocol.ASSIGNMENT]), task.runner.tensors
+    assignment, tensors = Assignment(**content[protocol.ASSIGNMENT]), task.runner.tensors
     start, config = protocol.state_of(protocol.arrays_of(content)), protocol.config_of(content)
-    partition_size = len(task.partitions[job.device])
-    state, metrics = task.train(job, fill_buffer(job, partition_size, task.seed), start, config)
+    partition_size = len(task.partitions[assignment.device])
+    state, metrics = task.train(
+        assignment, fill_buffer(assignment, partition_size, task.seed), start, config
+    )
 
     trained = {name: state[name] for name in tensors.trained}
     norm = protocol.change_norm(trained, start)
@@ -86,7 +88,7 @@ def _train(task: Task, content: Any, context: Context) -> RecordDict:
     _check_work(metrics)
     reported = {
         # A partition that is smaller than the buffer fills it with repeats, which add no weight.
-        EXAMPLES: min(job.buffer_samples, partition_size),
+        EXAMPLES: min(assignment.buffer_samples, partition_size),
         "norm": norm,
         **metrics,
     }

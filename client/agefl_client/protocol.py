@@ -59,6 +59,11 @@ def arrays_of(content: Any) -> Any:
     return next(iter(content.array_records.values()))
 
 
+def metrics_of(content: Any) -> Any:
+    """The `MetricRecord` of a reply's content."""
+    return next(iter(content.metric_records.values()))
+
+
 def config_of(content: Any) -> dict[str, Any]:
     """All the settings that a strategy put into a message's content."""
     return {

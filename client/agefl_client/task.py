@@ -16,8 +16,8 @@ from torch.nn import functional
 from agefl_client.data import datasets
 from agefl_client.data.buffer import Buffer
 from agefl_client.data.drift import rotate
+from agefl_client.data.input_formats import InputFormat, input_formats_of
 from agefl_client.data.partitions import partition
-from agefl_client.data.readings import Reading, readings_of
 from agefl_client.models.cnn import CNN
 from agefl_client.models.runner import Runner, build_model
 from agefl_client.models.workload import train_cycles
@@ -26,7 +26,7 @@ from agefl_client.randomness import seeded
 from agefl_client.settings import Learning
 from agefl_client.training.sgd import Metrics, Trainer, sgd
 from agefl_sim.arrays import Floats, Ints
-from agefl_sim.errors import InputError, blame
+from agefl_sim.errors import InputError, RunError, blame
 from agefl_sim.seeds import derive
 
 _TEST_BATCH = 250
@@ -116,24 +116,27 @@ class Task:
             return train_cycles(self.runner.model, self.runner.sample)
 
     def train(
-        self, job: Assignment, buffer: Buffer, start: State, sent: Mapping[str, Any]
+        self, assignment: Assignment, buffer: Buffer, start: State, sent: Mapping[str, Any]
     ) -> tuple[State, Metrics]:
         """Train from `start` on a buffer, with the settings that the strategy `sent`.
 
         Returns what the job uploads, and its metrics.
         """
         settings, runner = self.settings, self.runner
-        seed = derive(self.seed, "job", job.device, job.round)
-        samples = self.partitions[job.device][buffer.places]
+        seed = derive(self.seed, "job", assignment.device, assignment.round)
+        samples = self.partitions[assignment.device][buffer.places]
         inputs = runner.cast(self._collect(self.training_set, samples, buffer.stamps_s, seed))
         inputs = inputs.to(runner.device)
         labels = self.training_set.labels[samples].to(runner.device)
-        decay = settings.learning_rate_decay ** (job.round - 1)
+        decay = settings.learning_rate_decay ** (assignment.round - 1)
         config = {key: getattr(settings, key) for key in _TRAINER_SETTINGS}
         config |= {"learning_rate": settings.learning_rate * decay, **sent}
-        config |= {"device": job.device, "round": job.round, "seed": seed}
-        epochs = config["epochs"] = job.scripted_epochs or config["epochs"]
+        config |= {"device": assignment.device, "round": assignment.round, "seed": seed}
+        epochs = config["epochs"] = assignment.scripted_epochs or config["epochs"]
         if self.parts.trainer is None:
+            if not isinstance(epochs, int | float) or epochs < 1 or epochs % 1:
+                raise RunError(f"the strategy sent {epochs!r} epochs, not a whole number from 1")
+            config["epochs"] = int(epochs)
             model = runner.loaded(start).train()
             with blame(f"learning.model {settings.model}"):
                 metrics = sgd(model, inputs, labels, config, runner.forward(model, seed))
@@ -165,12 +168,12 @@ class Task:
         )
 
     def _fit_the_model(self) -> Runner:
-        """Build the model for the first reading of the samples that it takes."""
+        """Build the model for the first format of the samples that it takes."""
         inputs, refusals = self.training_set.inputs, []
         is_from_a_file = self.has_own_data or self.parts.dataset is None
-        for reading in readings_of(inputs, self.settings.dataset, is_from_a_file):
+        for input_format in input_formats_of(inputs, self.settings.dataset, is_from_a_file):
             try:
-                runner = self._runner_for(reading)
+                runner = self._runner_for(input_format)
             except InputError as refusal:
                 refusals.append(str(refusal))
                 continue
@@ -182,8 +185,8 @@ class Task:
             return runner
         raise InputError("\nAlso tried: ".join(list(dict.fromkeys(refusals))[:2]))
 
-    def _runner_for(self, reading: Reading) -> Runner:
-        self.reading, stored = reading, self.training_set.inputs
+    def _runner_for(self, input_format: InputFormat) -> Runner:
+        self.input_format, stored = input_format, self.training_set.inputs
         sample = self._collect(self.training_set, np.arange(2) % len(stored), np.zeros(2))
         shape, make = tuple(sample.shape[1:]), self.parts.model
         culprit = f"learning.model {self.settings.model}, on samples of shape {shape}"
@@ -197,7 +200,7 @@ class Task:
         self, split: datasets.Split, samples: Any, times_s: Floats, seed: int = 0
     ) -> Tensor:
         """Samples as they were when they were collected."""
-        inputs = self.reading.apply(split.inputs[samples])
+        inputs = self.input_format.apply(split.inputs[samples])
         if self.drift is None:
             return inputs
         own = self.parts.drift

@@ -15,7 +15,7 @@ from agefl_client.protocol import State, state_of
 from agefl_server.backends.grid import has_diverged
 from agefl_server.records import Aggregate, Reply
 from agefl_server.settings import StalenessRule
-from agefl_server.strategies.buffers import BufferMerge
+from agefl_server.strategies.model_buffers import BufferMerge
 from agefl_server.strategies.replies import as_record, reply_message
 from agefl_sim.errors import RunError
 
@@ -47,8 +47,9 @@ def aggregate(
     trained = [name for name in current if name not in buffers]
     merge = BufferMerge(strategy, [update.reply for update in updates], buffers)
     messages, weights = [], []
-    for index, (reply, age_s, staleness) in enumerate(updates):
-        metrics = {**reply.metrics, "device": reply.job.device, "age_s": age_s}
+    for index, update in enumerate(updates):
+        reply, staleness = update.reply, update.staleness
+        metrics = {**reply.metrics, "device": reply.job.device, "age_s": update.age_s}
         metrics |= {"staleness": staleness, "staleness_weight": rule.weight(staleness)}
         metrics[weight_key] *= metrics["staleness_weight"]
         weights.append(metrics[weight_key])

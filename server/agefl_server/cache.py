@@ -20,9 +20,9 @@ from agefl_server.history import History
 from agefl_server.loop import run_rounds
 from agefl_server.records import Aggregate, JobId, Opening, Reply, RoundRecord
 from agefl_server.settings import StalenessRule
-from agefl_server.strategies.buffers import likely_buffers
-from agefl_server.strategies.privacy import with_true_noise
-from agefl_server.strategies.traits import innermost, writes_to_any_list
+from agefl_server.strategies.model_buffers import likely_buffers
+from agefl_server.strategies.privacy import with_calibrated_noise
+from agefl_server.strategies.traits import fewest_nodes_to_show, innermost
 from agefl_sim.ages import is_used
 from agefl_sim.errors import InputError, RunError, blame
 from agefl_sim.state import Stateful
@@ -44,8 +44,9 @@ class AgeAwareCache(Strategy, Stateful):
     Args:
         inner: The strategy that writes the messages and aggregates the updates that are used.
         deadline_s: The longest that a round waits; by default, the `timeout` of `start`.
-        max_age_s: The age threshold. An update's age runs from its `data_time_s` metric (as
-            `time.time()` gives it; by default when its message was sent) to the close.
+        max_age_s: The age threshold, which `start` gives its clock. An update's age runs from its
+            `data_time_s` metric (as `time.time()` gives it; by default when its message was sent)
+            to the close.
         buffers: The arrays that are not trained, and so are neither rebased nor given to a server
             optimiser. By default, integer arrays, masks and BatchNorm's statistics.
         name: If given, what `inner` raises becomes a `RunError` with this name and the round.
@@ -69,7 +70,7 @@ class AgeAwareCache(Strategy, Stateful):
         name: str | None = None,
         **rule: Any,
     ) -> None:
-        self.inner = with_true_noise(inner)
+        self.inner = with_calibrated_noise(inner)
         self.deadline_s, self.max_age_s = deadline_s, max_age_s
         self.buffers, self.name = buffers, name
         self.rule = StalenessRule.parse(rule)
@@ -117,8 +118,9 @@ class AgeAwareCache(Strategy, Stateful):
         """The inner strategy's messages by node id, with the buffers that it never sees added."""
         assert model is not None
         nodes, buffers = opening.nodes, self._buffers(model)
-        if opening.starting is not None and writes_to_any_list(self.inner):
-            nodes = cast(Grid, DeviceList(opening.starting))
+        if opening.starting is not None and (fewest := fewest_nodes_to_show(self.inner)):
+            others = range(fewest) if len(opening.starting) < fewest else ()
+            nodes = cast(Grid, DeviceList(sorted({*opening.starting, *others})))
         trained = ArrayRecord({name: array for name, array in model.items() if name not in buffers})
         config = ConfigRecord(dict(self.train_config))
         with self._blame(opening.round):
@@ -138,11 +140,11 @@ class AgeAwareCache(Strategy, Stateful):
         assert model is not None
         self.held |= {reply.job: reply for reply in record.replies}
         used = []
-        for job, fate, age_s, _ in sorted(record.settlements, key=lambda each: each.job):
-            reply = self.held.pop(job)
-            if is_used(fate):
-                staleness = record.round - job.round
-                used.append(UsedUpdate(reply=reply, age_s=age_s or 0.0, staleness=staleness))
+        for settlement in sorted(record.settlements, key=lambda each: each.job):
+            reply = self.held.pop(settlement.job)
+            if is_used(settlement.fate):
+                staleness = record.round - settlement.job.round
+                used.append(UsedUpdate(reply=reply, age_s=settlement.age_s, staleness=staleness))
         if not used:
             return Aggregate(model=model)
         with self._blame(record.round):

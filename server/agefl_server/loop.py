@@ -21,7 +21,7 @@ def run_rounds(
         instructions = cache.instruct(opening, model)  # the strategy's messages
         jobs = clock.open(opening, instructions)  # who works, at what speed, on which band
         backend.submit(jobs)
-        record = clock.close(opening, jobs, backend)  # true sizes, arrivals, and every fate
+        record = clock.close(opening, jobs, backend)  # takes replies, and decides fates
         aggregate = cache.aggregate(record, model)  # holds late updates, and merges the used ones
         recorder.add(record, aggregate)
         model = aggregate.model

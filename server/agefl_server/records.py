@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agefl_client.protocol import arrays_of, metrics_of
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, MutableMapping, Sequence
@@ -60,13 +63,12 @@ class Reply(NamedTuple):
     @property
     def metrics(self) -> MutableMapping[str, Any]:
         """The client's metrics, if it sent any."""
-        return next(iter(self.content.metric_records.values()), {}) if self.content else {}
+        return metrics_of(self.content) if self.content else {}
 
     @property
     def arrays(self) -> ArrayRecord:
         """The arrays of an update."""
-        assert self.content is not None
-        return next(iter(self.content.array_records.values()))
+        return arrays_of(self.content)
 
 
 class Settlement(NamedTuple):
@@ -74,7 +76,7 @@ class Settlement(NamedTuple):
 
     job: JobId
     fate: Fate
-    age_s: float | None = None
+    age_s: float = math.nan
     """The age of its data at the close, for an update that was used or too old."""
     reason: str | None = None
     """Why it failed, if it did."""

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from agefl_sim.errors import InputError
 from agefl_sim.settings import NonNegative, Settings
 
 Wait = Annotated[float, Field(gt=0, le=1e6)]
@@ -25,6 +26,10 @@ def wrapped_strategy(name: str, options: dict[str, Any]) -> tuple[str, dict[str,
         return None
     wrapped = options.get("strategy", "FedAvg")
     wrapped = wrapped if isinstance(wrapped, dict) else {"name": wrapped}
+    if wrapped.keys() - {"name", "options"} or not isinstance(wrapped.get("options", {}), dict):
+        raise InputError(
+            "strategy.options.strategy: must be a name, or a table of name and options"
+        )
     return str(wrapped.get("name", "FedAvg")), wrapped.get("options", {})
 
 
@@ -51,6 +56,11 @@ class StrategySettings(StalenessRule):
 
     name: str = "FedAvg"
     options: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def innermost(self) -> tuple[str, dict[str, Any]]:
+        """The name and options of the strategy that picks the nodes."""
+        return wrapped_strategy(self.name, self.options) or (self.name, self.options)
 
 
 class NodeSettings(Settings):

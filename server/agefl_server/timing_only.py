@@ -7,7 +7,7 @@ from agefl_server.records import Aggregate, Job, Opening, Reply, RoundRecord
 
 
 class NoBackend:
-    """Gives no replies, so the virtual clock takes every job to be of the usual size."""
+    """Gives no replies, so the simulator charges every device for the usual work."""
 
     def submit(self, jobs: Sequence[Job]) -> None:
         """There are never any jobs to send."""

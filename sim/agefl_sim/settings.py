@@ -32,7 +32,8 @@ def _whole(value: Any) -> Any:
 Whole = Annotated[int, BeforeValidator(_whole)]
 """An integer, which may be written as 2e4."""
 
-# The outer bounds keep every product in the simulators finite.
+# The outer bounds keep every product in the simulators finite. With two lower bounds, 0 and
+# negative numbers get the plainer message "must be above 0".
 Positive = Annotated[float, Field(gt=0, le=1e15), Field(ge=1e-30)]
 NonNegative = Annotated[float, Field(ge=0, le=1e15)]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -13,13 +13,13 @@ def silent(done: float, note: str) -> None:
 
 
 @contextmanager
-def if_interrupted(way_on: str, shown: bool) -> Iterator[None]:
+def if_interrupted(resume_hint: str, shown: bool) -> Iterator[None]:
     """After Ctrl-C, say how to carry on."""
     try:
         yield
     except KeyboardInterrupt:
         if shown:
-            print(f"To carry on: {way_on}", file=sys.stderr)
+            print(f"To carry on: {resume_hint}", file=sys.stderr)
         raise
 
 

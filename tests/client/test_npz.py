@@ -21,7 +21,7 @@ def task_for(changes, model=None):
 
 
 def as_the_model_sees_it(task):
-    return [(task.reading.apply(split.inputs), split.labels) for split in task.data]
+    return [(task.input_format.apply(split.inputs), split.labels) for split in task.data]
 
 
 def both(inputs):

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from flwr.serverapp.strategy import FedAvg
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import agefl
@@ -19,7 +21,12 @@ OPTIONS = {
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"network.close_after": 2}, {"network": {"model_cache": False, "max_age_s": 1.5}}],
+    [
+        {},
+        {"network.close_after": 2},
+        {"network": {"model_cache": False, "max_age_s": 1.5}},
+        {"selection": {"name": "random", "count": 3}, "network.max_age_s": 4.0},
+    ],
 )
 def test_each_used_update_reaches_the_inner_strategy_once_with_its_age(changes):
     seen = []
@@ -125,3 +132,39 @@ def test_bulyan_guards_against_one_node_where_it_can_and_otherwise_says_so():
     assert malicious(7) == 1
     with pytest.warns(Note, match="plain mean"):
         assert malicious(6) == 0
+
+
+@settings(max_examples=15)
+@given(
+    st.integers(1, 6),
+    st.floats(0.3, 2),
+    st.sampled_from([0.0, 1.0, 5.0]),
+    st.none() | st.integers(1, 3),
+    st.booleans(),
+)
+def test_the_tables_show_exactly_what_was_aggregated(count, deadline_s, gap_s, close_after, cache):
+    aggregated = []
+
+    class Noting(FedAvg):
+        def aggregate_train(self, server_round, replies):
+            for each in (reply.content["metrics"] for reply in replies):
+                aggregated.append([server_round - each["staleness"], each["device"], server_round])
+            return super().aggregate_train(server_round, replies)
+
+    network = {"deadline_s": deadline_s, "request_gap_s": gap_s, "close_after": close_after}
+    network |= {"model_cache": cache, "max_age_s": 6}
+    changes = {"network": network, "selection": {"name": "random", "count": count}}
+    changes |= {
+        "rounds": 14,
+        "learning.trainer": "tests.plugins:faulty",
+        "learning.batch_size": 256,
+    }
+    updates = played(SMALL | LATE | changes, strategy_name=Noting()).updates
+    used = updates.query("fate in ('on_time', 'cached')")[["round", "device", "settled_round"]]
+    assert sorted(aggregated) == used.to_numpy().tolist()
+
+
+def test_a_strategy_that_chooses_keeps_its_own_minimum():
+    strategy = FedAvg(fraction_train=0.1, min_train_nodes=4)
+    decisions = played(SMALL | {"selection.name": "strategy"}, strategy_name=strategy).decisions
+    assert set(decisions.groupby("round")["selected"].sum()) == {4}

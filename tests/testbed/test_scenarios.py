@@ -66,6 +66,9 @@ def test_paths_in_a_file_start_at_that_file():
     Path("inner").mkdir()
     Path("inner/s.toml").write_text("learning.data_dir = 'data'")
     assert load("inner/s.toml").scenario.learning.data_dir == str(Path("inner/data").resolve())
+    Path("inner/s.toml").write_text("variants.A.'learning.data_dir' = 'data'")
+    (point,) = points_of(load("inner/s.toml"), {}, 1)
+    assert point.experiment.scenario.learning.data_dir == str(Path("inner/data").resolve())
 
 
 def test_an_agents_preset_can_be_changed_in_a_stored_scenario():

@@ -40,7 +40,7 @@ class Tagged(dict):
 
 
 def restored(before, after):
-    """What a checkpoint of `after` gives, when it is poured into `before`."""
+    """What a checkpoint of `after` gives, when it is restored into `before`."""
     saver = Saver()
     saved = json.loads(json.dumps(saver.save(after, "plugin")))
     return Loader(saver.blobs).load(saved, before, "plugin")

@@ -18,16 +18,21 @@ class Buffer(NamedTuple):
     stamps_s: Floats
 
 
-def fill_buffer(job: Assignment, partition_size: int, seed: int) -> Buffer:
-    """The latest samples that the device collected while idle, then the missing ones."""
-    buffered = int(min(job.collected, job.buffer_samples))
-    pushed_out = job.collected - buffered
-    idle_s = job.collect_start_s + job.collect_period_s * (pushed_out + np.arange(1, buffered + 1))
-    missing = np.arange(1, job.buffer_samples - buffered + 1)
-    rushed_s = job.open_s + missing * job.collect_cycles / job.cpu_hz
-    first = int(job.taken + pushed_out)
-    places = draw(partition_size, first, job.buffer_samples, seed, job.device)
-    return Buffer(places, np.concatenate([idle_s, rushed_s]))
+def fill_buffer(assignment: Assignment, partition_size: int, seed: int) -> Buffer:
+    """The latest samples that the device collected while idle, then the missing ones.
+
+    The simulator needs only the mean of these stamps, the job's data time, and has a closed form.
+    """
+    buffered = int(min(assignment.collected, assignment.buffer_samples))
+    pushed_out = assignment.collected - buffered
+    idle_s = assignment.collect_start_s + assignment.collect_period_s * (
+        pushed_out + np.arange(1, buffered + 1)
+    )
+    missing = np.arange(1, assignment.buffer_samples - buffered + 1)
+    in_the_job_s = assignment.open_s + missing * assignment.collect_cycles / assignment.cpu_hz
+    first = int(assignment.taken + pushed_out)
+    places = draw(partition_size, first, assignment.buffer_samples, seed, assignment.device)
+    return Buffer(places, np.concatenate([idle_s, in_the_job_s]))
 
 
 def draw(size: int, first: int, count: int, seed: int, device: int) -> Ints:

@@ -15,13 +15,15 @@ import numpy as np
 
 from agefl_client.protocol import DATA_TIME, EPOCHS_RUN, UPLOAD_BITS, Assignment, config_of
 from agefl_server.records import Job, JobId, Opening, Reply, RoundRecord, Settlement
-from agefl_sim.ages import Fate, has_age
+from agefl_sim.ages import Fate
+from agefl_sim.errors import RunError
 from agefl_sim.rounds.jobs import USUAL_SIZE, JobSize
+from agefl_sim.rounds.outcome import settled_jobs
 from agefl_sim.seeds import derive, seed_globals
 from agefl_sim.state import Stateful
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
 
     from flwr.serverapp import Grid
 
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from agefl_server.records import Instructions
     from agefl_sim.rounds.decisions import Scheduler, Selector
     from agefl_sim.rounds.observation import Observation, Signals
-    from agefl_sim.rounds.outcome import Events, Outcome
+    from agefl_sim.rounds.outcome import Outcome
     from agefl_sim.rounds.simulator import RoundSimulator
 
 
@@ -56,7 +58,7 @@ class VirtualClock(Stateful):
         strategy_selects: Whether the devices to which the strategy writes are the selection.
     """
 
-    STATE = ("simulator", "selector", "scheduler", "signals", "unsettled")
+    STATE = ("simulator", "selector", "scheduler", "signals", "unseen_metrics")
 
     def __init__(
         self,
@@ -74,8 +76,8 @@ class VirtualClock(Stateful):
         self.update_bits = update_bits
         self.first_seed = derive(seed, "globals")
         self.nodes = cast("Grid", DeviceList(range(simulator.fleet.shape[-1])))
-        self.unsettled: dict[JobId, Mapping[str, Any]] = {}
-        """The metrics of each real job whose fate is still open."""
+        self.unseen_metrics: dict[int, dict[str, Any]] = {}
+        """By device, the metrics of an update that has yet to arrive in virtual time."""
 
     def observe(self, backend: Backend) -> Opening:
         seed_globals(self.first_seed + self.simulator.round)
@@ -88,32 +90,37 @@ class VirtualClock(Stateful):
         assert seen is not None
         if self.strategy_selects:
             addressed = np.isin(np.arange(seen.snr.size), list(instructions))
+            if not addressed.any():
+                raise RunError(
+                    f"round {seen.round}: the strategy must write to at least one device"
+                )
             seen = replace(seen, selected=addressed[None])
         taken = buffers.taken  # Opening the round empties the buffers.
         self.simulator.open(seen, self.scheduler.decide(seen))
+        if not instructions:  # A timing-only run has no clients to send jobs to.
+            return []
         return [
             Job(
                 id=JobId(device=device, node_id=device, round=seen.round),
                 instruction=instructions[device],
                 assignment=self._assignment(device, seen, taken.item(device)),
             )
-            for device in (seen.starting[0].nonzero()[0].tolist() if instructions else ())
+            for device in np.flatnonzero(seen.starting).tolist()
         ]
 
     def close(self, opening: Opening, jobs: Sequence[Job], backend: Backend) -> RoundRecord:
         replies = backend.collect(jobs, math.inf)
         size, failed = self._what_jobs_did(jobs, replies) if replies else (USUAL_SIZE, None)
         outcome = self.simulator.close(size, failed)
-        for reply in replies:
-            if not reply.failure:
-                reply.metrics.update(_times_of(reply.job.device, outcome))
-            self.unsettled[reply.job] = dict(reply.metrics)
-        reasons = {reply.job: reply.failure for reply in replies}
+        settlements = []
+        if self.signals:  # With no real clients, no update is held and so none is to be settled.
+            self._pass_on_metrics(replies, outcome, self.signals)
+            settlements = _settlements(outcome, replies)
         return RoundRecord(
             round=opening.round,
             close_s=outcome.metrics.open_s.item() + outcome.metrics.latency_s.item(),
             replies=replies,
-            settlements=self._settlements(outcome.events, reasons),
+            settlements=settlements,
             outcome=outcome,
         )
 
@@ -153,23 +160,29 @@ class VirtualClock(Stateful):
             failed[at] = reply.failure is not None
         return JobSize(epochs, bits), failed
 
-    def _settlements(self, events: Events, reasons: Mapping[JobId, str | None]) -> list[Settlement]:
-        """Read the simulator's fates for the real jobs, and note the metrics that have arrived."""
-        settlements = []
-        for job, metrics in list(self.unsettled.items()):
-            at = (0, job.device)
-            is_latest = events.job_round[at] == job.round  # or else it waits in the cache
-            fate = Fate((events.job_fate if is_latest else events.cached_fate)[at])
-            has_arrived = is_latest and not math.isnan(events.finish_s[at])
-            if self.signals and has_arrived and fate != Fate.FAILED:
-                self.signals.note(job.device, metrics)
-            if fate != Fate.PENDING:
-                del self.unsettled[job]
-                age_s = events.update_age_s.item(at) if has_age(fate) else None
-                settlements.append(
-                    Settlement(job=job, fate=fate, age_s=age_s, reason=reasons.get(job))
-                )
-        return settlements
+    def _pass_on_metrics(
+        self, replies: Sequence[Reply], outcome: Outcome, signals: Signals
+    ) -> None:
+        """Add its times to each new update, and show the selector those that have now arrived."""
+        for reply in replies:
+            device = reply.job.device
+            self.unseen_metrics.pop(device, None)  # of a job that was aborted
+            if not reply.failure:
+                reply.metrics.update(_times_of(device, outcome))
+                self.unseen_metrics[device] = dict(reply.metrics)
+        for device in np.flatnonzero(~np.isnan(outcome.events.finish_s)).tolist():
+            signals.note(device, self.unseen_metrics.pop(device, {}))
+
+
+def _settlements(outcome: Outcome, replies: Sequence[Reply]) -> list[Settlement]:
+    """The simulator's fates, as records for the cache."""
+    settled, settlements = settled_jobs(outcome.events), []
+    reasons = {reply.job: reply.failure for reply in replies}
+    for place, device in enumerate(settled.device.tolist()):
+        job = JobId(device=device, node_id=device, round=settled.job_round.item(place))
+        fate, age_s = Fate(settled.fate[place]), settled.age_s.item(place)
+        settlements.append(Settlement(job=job, fate=fate, age_s=age_s, reason=reasons.get(job)))
+    return settlements
 
 
 def _times_of(device: int, outcome: Outcome) -> dict[str, float]:
@@ -177,6 +190,6 @@ def _times_of(device: int, outcome: Outcome) -> dict[str, float]:
     compute_s = outcome.ends_s.compute.item(device)
     return {
         DATA_TIME: outcome.events.data_time_s.item(device),
-        "compute_s": compute_s,
+        "compute_s": compute_s,  # collecting included
         "upload_s": outcome.ends_s.upload.item(device) - compute_s,
     }

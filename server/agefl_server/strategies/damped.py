@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
-from agefl_client.protocol import state_of
+from agefl_client.protocol import metrics_of, state_of
 from agefl_server.strategies.replies import as_record
 
 
@@ -37,8 +37,7 @@ class DampedAvg(FedAvg):
         average, metrics = super().aggregate_train(server_round, replies)
         if average is None:
             return None, metrics
-        metrics_of = [next(iter(reply.content.metric_records.values())) for reply in replies]
-        weights: list[Any] = [each["staleness_weight"] for each in metrics_of]
+        weights = [metrics_of(reply.content)["staleness_weight"] for reply in replies]
         step, target = self.rate * float(np.mean(weights)), state_of(average)
         moved = {name: x + step * (target[name] - x) for name, x in state_of(self.current).items()}
         return as_record(moved), metrics

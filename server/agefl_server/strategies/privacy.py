@@ -20,7 +20,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
-from agefl_client.protocol import arrays_of, clipped, state_of
+from agefl_client.protocol import arrays_of, clipped, metrics_of, state_of
 from agefl_server.strategies import traits
 from agefl_server.strategies.replies import as_record, reply_message
 from agefl_sim.errors import InputError
@@ -28,20 +28,20 @@ from agefl_sim.errors import InputError
 Aggregated = tuple[ArrayRecord | None, MetricRecord | None]
 
 
-def with_true_noise(strategy: Any) -> Any:
-    """The strategy, with any differential-privacy layer in it replaced by `TrueNoise`.
+def with_calibrated_noise(strategy: Any) -> Any:
+    """The strategy, with any differential-privacy layer in it replaced by `CalibratedNoise`.
 
     One with a privacy accountant is left alone: Flower then insists on equal weights and on exactly
     `num_sampled_clients` updates, and so its own noise is right.
     """
     if isinstance(strategy, traits.PRIVATE):
-        return strategy if getattr(strategy, "accountant", None) else TrueNoise(strategy)
-    if hasattr(strategy, "strategy") and not isinstance(strategy, TrueNoise):
-        strategy.strategy = with_true_noise(strategy.strategy)
+        return strategy if getattr(strategy, "accountant", None) else CalibratedNoise(strategy)
+    if hasattr(strategy, "strategy") and not isinstance(strategy, CalibratedNoise):
+        strategy.strategy = with_calibrated_noise(strategy.strategy)
     return strategy
 
 
-class TrueNoise(FedAvg):
+class CalibratedNoise(FedAvg):
     """Lets one of Flower's wrappers clip updates and adapt its norm, and adds the noise itself."""
 
     def __init__(self, wrapper: Any) -> None:
@@ -68,7 +68,7 @@ class TrueNoise(FedAvg):
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregated:
         replies, key = list(replies), self.optimiser.weighted_by_key
-        weights: list[Any] = [next(iter(r.content.metric_records.values()))[key] for r in replies]
+        weights = [metrics_of(reply.content)[key] for reply in replies]
         mean, metrics = self.strategy.aggregate_train(server_round, replies)
         if mean is None:
             return None, metrics

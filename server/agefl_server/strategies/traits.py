@@ -48,17 +48,16 @@ def is_built_in(method: Any) -> bool:
     return getattr(method, "__module__", "").startswith(("flwr.", "agefl_server."))
 
 
-def writes_to_any_list(strategy: Any) -> bool:
-    """Whether a strategy simply writes to every node of its grid, however few they are.
+def fewest_nodes_to_show(strategy: Any) -> int | None:
+    """The nodes that a strategy waits for, if it then simply writes to every node of its grid.
 
-    Such a strategy can be shown only the devices that start a job. Any other is shown all devices,
-    since it may count them, wait for them or keep a record of each.
+    Such a strategy can be shown only the devices that start a job. For any other this is None, and
+    it is shown all devices, since it may count them, sample them or keep a record of each.
     """
     sampler = innermost(strategy)
-    return (
-        all(is_built_in(layer.configure_train) for layer in layers(strategy))
-        and not any(getattr(layer, "accountant", None) for layer in layers(strategy))
-        and isinstance(sampler, flower.FedAvg)
-        and (sampler.fraction_train, sampler.min_train_nodes, sampler.min_available_nodes)
-        == (1, 0, 0)
-    )
+    for layer in layers(strategy):
+        if not is_built_in(layer.configure_train) or getattr(layer, "accountant", None):
+            return None
+    if not isinstance(sampler, flower.FedAvg) or sampler.fraction_train != 1:
+        return None
+    return max(sampler.min_train_nodes, sampler.min_available_nodes, 1)

@@ -5,8 +5,7 @@
     compute   epochs × N × train_cycles              cpu_hz     κ·cpu_hz³
     upload    bits                                   the rate   power_w
 
-This is the only module that knows the phases. A new one needs a field in `Phases`, its amount in
-`Work`, and a line in each method of `Work`. The simulator and the schedulers then include it.
+docs/architecture.md says what a new phase needs, here and elsewhere.
 """
 
 from typing import Any, NamedTuple

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agefl_sim.ages import has_age
 from agefl_sim.arrays import Bools, Floats, Ints, mean_of, total
 from agefl_sim.rounds.fleet import Fleet
 from agefl_sim.rounds.jobs import Phases
 
 MISS_CAP = 5
 """A missed update counts the device's AoI, held between 1 and this many age thresholds."""
+_PHASE_ENERGIES = [f"{phase}_j" for phase in Phases._fields]
 
 
 class RoundMetrics(NamedTuple):
@@ -57,6 +59,30 @@ class Events(NamedTuple):
     energy_j: Floats
 
 
+class Settled(NamedTuple):
+    """Some jobs whose fates were decided, one in each place of these arrays."""
+
+    row: Ints
+    """Of the events that settled it."""
+    device: Ints
+    job_round: Ints
+    fate: Ints
+    age_s: Floats
+    """NaN unless the update was held against the age threshold."""
+
+
+def settled_jobs(events: Events) -> Settled:
+    """The fates in some events. The cache and the run's tables both learn them from here.
+
+    A close can settle two jobs of a device: the one that it worked on, and one from the cache.
+    """
+    fates = np.array([events.job_fate, events.cached_fate])
+    at = which, row, device = np.nonzero(fates)
+    job_round = np.array([events.job_round, events.cached_round])[which, row, device]
+    age_s = np.where(has_age(fates[at]), events.update_age_s[row, device], np.nan)
+    return Settled(row=row, device=device, job_round=job_round, fate=fates[at], age_s=age_s)
+
+
 class Outcome(NamedTuple):
     """A closed round."""
 
@@ -81,7 +107,7 @@ def round_metrics(
     counted_s = np.where(used, events.update_age_s, miss_age_s(events.aoi_s, fleet))
     age_s = mean_of(counted_s, among=events.selected | used)
     per_device = np.array([events.energy_j, events.aoi_s, *energy_by_phase_j])
-    energy_j, fleet_age_s, collect_j, compute_j, upload_j = total(per_device) / devices
+    energy_j, fleet_age_s, *phases_j = total(per_device) / devices
     return RoundMetrics(
         open_s=open_s,
         latency_s=latency_s,
@@ -94,9 +120,7 @@ def round_metrics(
         fleet_age_s=fleet_age_s,
         gap_s=gap_s,
         available=np.full(open_s.shape, devices),
-        collect_j=collect_j,
-        compute_j=compute_j,
-        upload_j=upload_j,
+        **dict(zip(_PHASE_ENERGIES, phases_j, strict=True)),
     )
 
 

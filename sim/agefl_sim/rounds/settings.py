@@ -13,6 +13,7 @@ from agefl_sim.settings import (
     PerDevice,
     Positive,
     Settings,
+    Share,
     Whole,
 )
 
@@ -34,7 +35,7 @@ class Network(Settings):
     path_loss_exponent: PathLoss = 2.0
     fading: Literal["rayleigh", "none"] = "rayleigh"
     max_cpu_hz: PerDevice[Hertz] | None = None
-    cpu_load: PerDevice[Annotated[float, Field(ge=0, le=1)]] = 0.0
+    cpu_load: PerDevice[Share] = 0.0
     bandwidth_hz: Hertz = 5e6
     power_w: PerDevice[Positive] = 0.5
     noise_w: Positive = 1e-9
@@ -42,7 +43,7 @@ class Network(Settings):
     collect_cycles: PerDevice[Cycles] = 2.5e6
     train_cycles: PerDevice[Cycles] | None = None
     model_bits: Bits | None = None
-    capacitance: PerDevice[Annotated[float, Field(ge=0, le=1)]] = 1e-28
+    capacitance: PerDevice[Share] = 1e-28
     request_gap_s: Gap = 5.0
     rounds_per_request: Annotated[Whole, Field(ge=1, le=10**9)] = 1
     deadline_s: Seconds = 2.0

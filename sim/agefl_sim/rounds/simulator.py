@@ -36,7 +36,7 @@ class RoundSimulator(Stateful):
 
     STATE = (
         *("conditions", "round", "open_s", "last_gap_s", "decision", "buffers"),
-        *("jobs", "cache", "work", "failed", "freshness"),
+        *("jobs", "waiting", "work", "failed", "freshness"),
     )
 
     def __init__(self, fleet: Fleet, conditions: Conditions) -> None:
@@ -49,8 +49,8 @@ class RoundSimulator(Stateful):
         self.decision = Decision(*np.full((3, *shape), np.nan))
         self.buffers = Buffers(fleet.buffer_samples)
         self.jobs = Updates(np.zeros(shape, bool), np.zeros(shape, int), np.zeros(shape))
-        self.cache = self.jobs
-        self.work = Work(*np.zeros((3, *shape)))
+        self.waiting = self.jobs  # in the model cache: they arrived in the last gap
+        self.work = Work(*np.zeros((len(Work._fields), *shape)))
         self.failed: Bools = np.zeros(shape, dtype=bool)
         self.freshness = Freshness(shape)
 
@@ -81,8 +81,8 @@ class RoundSimulator(Stateful):
             cycles=self.work.cycles,
             bits=self.work.bits,
             data_age_s=np.where(busy, now_s - self.jobs.data_time_s, buffer_age_s),
-            cached=self.cache.exists,
-            cached_age_s=np.where(self.cache.exists, now_s - self.cache.data_time_s, 0.0),
+            cached=self.waiting.exists,
+            cached_age_s=np.where(self.waiting.exists, now_s - self.waiting.data_time_s, 0.0),
             aoi_s=self.freshness.aoi(now_s),
             signals=signals,
         )
@@ -113,7 +113,7 @@ class RoundSimulator(Stateful):
             failed: The new jobs that came to nothing. They take their time and energy all the same.
         """
         seen = self._opened_on
-        fleet, started, waiting = self.fleet, seen.starting, self.cache
+        fleet, started, waiting = self.fleet, seen.starting, self.waiting
         self._resize_new_jobs(seen, size)
         self.failed = np.where(started, False if failed is None else failed, self.failed)
         rate_bps = shannon_rate_bps(self.decision.bandwidth_hz, seen.snr)
@@ -174,7 +174,7 @@ class RoundSimulator(Stateful):
             latency_s=latency_s,
             gap_s=gap_s,
         )
-        self.cache = jobs._replace(exists=finished & ~arrived & ~self.failed)
+        self.waiting = jobs._replace(exists=finished & ~arrived & ~self.failed)
         self.jobs = jobs._replace(exists=jobs.exists & ~finished & ~aborted)
         self.round, self.open_s, self.last_gap_s = self.round + 1, close_s + gap_s, gap_s
         return Outcome(metrics, events, ends_s)
@@ -212,10 +212,10 @@ class RoundSimulator(Stateful):
         self, jobs: Updates, delivered: Bools, close_s: Floats
     ) -> tuple[Ints, Floats]:
         """The fate and the age of each device's newest update at the server."""
-        data_time_s = np.where(delivered, jobs.data_time_s, self.cache.data_time_s)
-        staleness = self.round - np.where(delivered, jobs.round, self.cache.round)
+        data_time_s = np.where(delivered, jobs.data_time_s, self.waiting.data_time_s)
+        staleness = self.round - np.where(delivered, jobs.round, self.waiting.round)
         age_s = close_s - data_time_s
-        fate = settle(age_s, staleness, self.fleet.max_age_s) * (delivered | self.cache.exists)
+        fate = settle(age_s, staleness, self.fleet.max_age_s) * (delivered | self.waiting.exists)
         self.freshness.deliver(is_used(fate), data_time_s)
         return fate, age_s
 

@@ -11,10 +11,10 @@ from agefl.scenario.plugins import find, instance
 from agefl.scenario.schema import FederatedScenario
 from agefl_server.cache import AgeAwareCache
 from agefl_server.settings import DEFAULT_OPTIONS, StalenessRule, wrapped_strategy
-from agefl_server.strategies.buffers import refuse_if_private
 from agefl_server.strategies.damped import DampedAvg
-from agefl_server.strategies.privacy import with_true_noise
-from agefl_server.strategies.traits import innermost, is_built_in, layers
+from agefl_server.strategies.model_buffers import refuse_if_private
+from agefl_server.strategies.privacy import with_calibrated_noise
+from agefl_server.strategies.traits import innermost
 from agefl_sim.errors import InputError, Note
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ STRATEGIES: dict[str, type] = {
     for name, kind in vars(flower).items()
     if isinstance(kind, type) and issubclass(kind, flower.Strategy) and not inspect.isabstract(kind)
 } | {"DampedAvg": DampedAvg}
+_FLOWERS_MINIMUM_NODES = 2
 
 
 def build_strategy(experiment: Experiment, scenario: FederatedScenario) -> flower.Strategy:
@@ -32,7 +33,7 @@ def build_strategy(experiment: Experiment, scenario: FederatedScenario) -> flowe
     settings = scenario.strategy
     strategy = _build(experiment, scenario, "strategy.name", settings.name, settings.options)
     _never_wait_for_nodes(strategy, scenario)
-    return with_true_noise(strategy)
+    return with_calibrated_noise(strategy)
 
 
 def build_cache(
@@ -56,13 +57,11 @@ def _never_wait_for_nodes(strategy: flower.Strategy, scenario: FederatedScenario
     fraction = getattr(sampler, "fraction_train", 1)
     if not isinstance(fraction, int | float) or not 0 < fraction <= 1:
         raise InputError("strategy.options.fraction_train: must be above 0 and at most 1")
-    # With a minimum of 0, the cache can show the strategy only the devices that start a job.
-    is_plain = all(is_built_in(layer.configure_train) for layer in layers(strategy))
-    least = 0 if is_plain and fraction == 1 else 1
+    options = scenario.strategy.innermost[1]
     for key in ("min_train_nodes", "min_available_nodes"):
         if hasattr(sampler, key):
-            is_given = least and key in scenario.strategy.options
-            setattr(sampler, key, min(getattr(sampler, key), devices) if is_given else least)
+            is_chosen = key in options or getattr(sampler, key) != _FLOWERS_MINIMUM_NODES
+            setattr(sampler, key, min(getattr(sampler, key), devices) if is_chosen else 1)
 
 
 def _build(

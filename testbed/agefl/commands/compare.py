@@ -13,7 +13,7 @@ from agefl.runfolder.folder import (
     write_summary,
 )
 from agefl.runfolder.results import Results
-from agefl.scenario.arguments import timed_only
+from agefl.scenario.arguments import with_timing_only
 from agefl.scenario.experiment import Source, load
 from agefl_sim.seeds import globals_restored
 
@@ -54,10 +54,10 @@ def compare(
         InputError: If a setting, file or argument is wrong, or would have no effect in any run.
         RunError: If no run left any tables, or a file that the runs read changed meanwhile.
     """
-    experiment = timed_only(load(scenario, overrides), timing_only)
+    experiment = with_timing_only(load(scenario, overrides), timing_only)
     comparison = Comparison(experiment, vary or {}, seeds, target_accuracy, jobs, ray_address)
-    comparison.refuse_idle_keys(overrides)
+    comparison.refuse_ineffective_keys(overrides)
     label = f"compare-{Path(scenario).stem}"
-    with claim(out, "compare", comparison.inputs, label, again=True) as folder:
+    with claim(out, "compare", comparison.inputs, label, reuse=True) as folder:
         write_summary(folder, "compare", comparison.fill(folder, folder, progress))
         return draw(folder)

@@ -77,8 +77,8 @@ def reproduce(
         longer["timing_only"] = True
         whole, timing = planned(experiment, {}), planned(experiment.with_changes(longer), {})
 
-    whole.refuse_idle_keys(overrides)
-    with claim(out, "reproduce", whole.inputs, f"reproduce-{name}", again=True) as folder:
+    whole.refuse_ineffective_keys(overrides)
+    with claim(out, "reproduce", whole.inputs, f"reproduce-{name}", reuse=True) as folder:
         fill = partial(Comparison.fill, out=folder, progress=progress)
         summary = fill(whole, folder)
         write_summary(folder, "compare", summary)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agefl.engines.launch import Where, launch
+from agefl.engines.launch import EngineOptions, launch
 from agefl.execution.dispatch import execute
 from agefl.process.threads import cores
 from agefl.progress import if_interrupted, progress_bar
@@ -13,10 +13,10 @@ from agefl.runfolder.checkpoint import require_same_files
 from agefl.runfolder.folder import Out, claim, is_finished
 from agefl.runfolder.opened_files import OpenedFiles
 from agefl.runfolder.results import Results
-from agefl.scenario.arguments import MAX_WORKERS, count_of, timed_only
+from agefl.scenario.arguments import MAX_WORKERS, count_of, with_timing_only
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import SCENARIO_FILE, Experiment, Source, load
-from agefl.scenario.idle_keys import refuse_idle_keys
+from agefl.scenario.ineffective_keys import refuse_ineffective_keys
 from agefl.scenario.values import user_path
 from agefl_sim.errors import InputError, RunError
 from agefl_sim.seeds import globals_restored
@@ -75,14 +75,14 @@ def run(
         scenario = scenario or stored
     scenario = scenario or "demo"
     objects = {_PLUGIN_ARGUMENTS[name]: plugin for name, plugin in plugins.items()}
-    experiment = timed_only(load(scenario, overrides, objects), timing_only)
+    experiment = with_timing_only(load(scenario, overrides, objects), timing_only)
     if not resume:  # Its settings must equal the stored ones, which were accepted then.
-        refuse_idle_keys(experiment, [experiment], overrides)
+        refuse_ineffective_keys(experiment, [experiment], overrides)
     workers = count_of("--workers", cores() if workers is None else workers, MAX_WORKERS)
-    where = Where(engine, connection, listen, workers)
+    where = EngineOptions(engine, connection, listen, workers)
     _check_engine(experiment, where, resume)
 
-    with claim(out, "run", pack(experiment), Path(scenario).stem, again=resume) as folder:
+    with claim(out, "run", pack(experiment), Path(scenario).stem, reuse=resume) as folder:
         if is_finished(folder):
             require_same_files(OpenedFiles(experiment, folder))
         else:
@@ -106,7 +106,7 @@ def _stored_scenario(out: Out) -> Path:
     return stored
 
 
-def _check_engine(experiment: Experiment, where: Where, resume: bool) -> None:
+def _check_engine(experiment: Experiment, where: EngineOptions, resume: bool) -> None:
     engine, connection, listen, _ = where
     if engine not in ENGINES:
         raise InputError(f"--engine: must be one of {', '.join(ENGINES)}, not {engine!r}")

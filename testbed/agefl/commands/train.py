@@ -9,7 +9,7 @@ from agefl.runfolder.folder import TRAINING_FILE, Out, claim
 from agefl.runfolder.results import Results
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import Source, load
-from agefl.scenario.idle_keys import refuse_idle_keys
+from agefl.scenario.ineffective_keys import refuse_ineffective_keys
 from agefl.training.fitting import AGENTS, fit, for_training
 from agefl_sim.seeds import globals_restored
 
@@ -43,7 +43,7 @@ def train(
     default = "iiot" if agent in AGENTS["iiot"] else "demo"
     given = load(default if scenario is None else scenario, overrides)
     experiment = for_training(given, agent)
-    refuse_idle_keys(given, [experiment], overrides, trains_a_policy=True)
+    refuse_ineffective_keys(given, [experiment], overrides, trains_a_policy=True)
     label = experiment.scenario.scheduler.name
     # The empty learning curve marks the folder as a training's from the start.
     with claim(out, "train", pack(experiment) | {TRAINING_FILE: b""}, label) as folder:

@@ -16,7 +16,7 @@ from agefl.runfolder.folder import claim, write_all
 from agefl.runfolder.opened_files import OpenedFiles
 from agefl.scenario.bundle import Files, files_in, named_files, pack, unpack
 from agefl.scenario.experiment import SCENARIO_FILE, Experiment, load
-from agefl.scenario.plugins import not_yet_imported
+from agefl.scenario.plugins import user_modules_hidden
 from agefl.training.fitting import fit
 from agefl_sim.errors import AgeflError, RunError, describe
 
@@ -49,11 +49,11 @@ Done = tuple[Path, AgeflError | None]
 
 
 def fill_folders(
-    runs: Sequence[PlannedRun], processes: int, ray_address: str | None, way_on: str
+    runs: Sequence[PlannedRun], processes: int, ray_address: str | None, resume_hint: str
 ) -> Iterator[Done]:
     """Yield each run as it ends. One that fails does not stop the others.
 
-    `way_on` tells the user how to carry on, should a process die.
+    `resume_hint` tells the user how to carry on, should a process die.
     """
     if not runs:
         return
@@ -69,7 +69,7 @@ def fill_folders(
         yield from parallel(delayed(_fill)(run, workers, Path.cwd()) for run in runs)
     except BrokenExecutor:
         raise RunError(
-            f"a worker died, perhaps for lack of memory; {way_on} and fewer --jobs"
+            f"a worker died, perhaps for lack of memory; {resume_hint} and fewer --jobs"
         ) from None
 
 
@@ -79,8 +79,8 @@ def _fill(run: PlannedRun, workers: int, current_folder: Path) -> Done:
         # Worker processes outlive a command, and may have started in another folder.
         with (
             contextlib.chdir(current_folder),
-            not_yet_imported(experiment),
-            claim(folder, "train" if is_training else "run", pack(experiment), again=True),
+            user_modules_hidden(experiment),
+            claim(folder, "train" if is_training else "run", pack(experiment), reuse=True),
         ):
             if is_training:
                 _train(experiment, folder)

@@ -24,9 +24,9 @@ from agefl.runfolder.opened_files import OpenedFiles
 from agefl.scenario.arguments import MAX_WORKERS, count_of
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import SCENARIO_FILE, Experiment
-from agefl.scenario.idle_keys import refuse_idle_keys
+from agefl.scenario.ineffective_keys import refuse_ineffective_keys
 from agefl.scenario.modules import installed_version
-from agefl.scenario.plugins import importable, not_yet_imported
+from agefl.scenario.plugins import importable, user_modules_hidden
 from agefl.scenario.schema import IIoTScenario
 from agefl.training.agents import RoundAgent, agent_for, upper_bound
 from agefl_sim.errors import AgeflError, InputError, RunError
@@ -45,7 +45,7 @@ class Comparison:
     target_accuracy: float = DEFAULT_TARGET
     jobs: int | None = None
     ray_address: str | None = None
-    errors: dict[Path, AgeflError] = field(default_factory=dict)
+    errors: dict[Path, AgeflError] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.seeds = count_of("--seeds", self.seeds, MAX_RUNS)
@@ -53,17 +53,19 @@ class Comparison:
             "--jobs", cores() if self.jobs is None else self.jobs, MAX_WORKERS
         )
         if not 0 < self.target_accuracy <= 1:
-            raise InputError(f"--target-accuracy: must be from 0 to 1, not {self.target_accuracy}")
+            raise InputError(
+                f"--target-accuracy: must be above 0 and at most 1, not {self.target_accuracy}"
+            )
         self.points = points_of(self.experiment, self.vary, self.seeds)
         self.inputs = pack(self.experiment, variants=True)
 
-    def refuse_idle_keys(self, overrides: Mapping[str, Any] | None) -> None:
+    def refuse_ineffective_keys(self, overrides: Mapping[str, Any] | None) -> None:
         """Refuse a value of the user's that has no effect in any of the runs."""
         runs = [point.experiment for point in self.points]
-        refuse_idle_keys(self.experiment, runs, overrides, self.vary)
+        refuse_ineffective_keys(self.experiment, runs, overrides, self.vary)
 
     def fill(self, folder: Path, out: Path, progress: bool) -> Summary:
-        """Do the runs that are missing, write the tables, and return the summary's figures.
+        """Do the runs that are missing, write the tables, and return the summary.
 
         `out` is the command's own folder, whose policies all its comparisons share.
         """
@@ -121,12 +123,12 @@ class Comparison:
             if run.changed_input():
                 run.set_aside()
         missing = [run for run in runs if not is_finished(run.folder)]
-        way_on = f"repeat the command with --out {out}"
+        resume_hint = f"repeat the command with --out {out}"
         with (
             progress_bar(title, progress and bool(missing)) as report,
-            if_interrupted(way_on, progress),
+            if_interrupted(resume_hint, progress),
         ):
-            ended = fill_folders(missing, self.processes, self.ray_address, way_on)
+            ended = fill_folders(missing, self.processes, self.ray_address, resume_hint)
             for done, (folder, error) in enumerate(ended, start=len(runs) - len(missing) + 1):
                 if error:
                     self.errors[folder] = error
@@ -135,7 +137,7 @@ class Comparison:
             if changed := run.changed_input():
                 raise RunError(
                     f"{changed} changed during the comparison, so its runs cannot be averaged; "
-                    f"{way_on}, which does the outdated ones again"
+                    f"{resume_hint}, which does the outdated ones again"
                 )
 
     def _bounds(self) -> dict[str, float | None]:
@@ -164,7 +166,7 @@ def _tuned(point: Point, policies: Path) -> Point:
     path = folder / "constant.json"
     if not path.exists() or OpenedFiles(tuned_on, folder).changed_file():
         with (
-            not_yet_imported(tuned_on),
+            user_modules_hidden(tuned_on),
             importable(tuned_on),
             OpenedFiles(tuned_on, folder).watching() as opened,
         ):

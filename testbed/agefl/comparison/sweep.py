@@ -9,13 +9,13 @@ from typing import Any
 
 from agefl.execution.dispatch import check
 from agefl.scenario.experiment import Experiment
+from agefl.scenario.schema import ONLY_FOR_RUNS
 from agefl.scenario.values import plain
 from agefl.training.fitting import for_training
 from agefl_sim.errors import InputError, blame
 
 MAX_RUNS = 10_000
 _NO_VARIANT = "scenario"
-_NOT_LEARNT_FROM = ("rounds", "slots", "stop_at_s", "timing_only", "strategy", "nodes")
 
 Vary = Mapping[str, Sequence[Any]]
 
@@ -95,4 +95,4 @@ def _settings(
         )
     stand_in = "fixed" if agent == "ppo" else "greedy"  # Its policy does not exist yet.
     check(experiment.with_changes({"scheduler.name": stand_in}))
-    return experiment, trained_on.with_changes(dict.fromkeys(_NOT_LEARNT_FROM)), tune
+    return experiment, trained_on.with_changes(dict.fromkeys([*ONLY_FOR_RUNS, "nodes"])), tune

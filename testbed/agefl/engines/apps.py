@@ -52,7 +52,9 @@ def flower_apps(folder: str | os.PathLike[str]) -> Apps:
 
         replace_dead_actors()
     files, server = scenario_files(Path(folder)), ServerApp()
-    serve = _serve_a_caller if (Path(folder) / BUNDLE_FILE).exists() else _serve_in_place
+    serve = (
+        _serve_through_the_log if (Path(folder) / BUNDLE_FILE).exists() else _serve_into_a_folder
+    )
     server.main()(lambda grid, context: serve(files, grid, context.run_config))
     # Ray's workers may be on machines without the app's folder, so the ClientApp carries the files.
     carried = tuple(
@@ -61,7 +63,7 @@ def flower_apps(folder: str | os.PathLike[str]) -> Apps:
     return Apps(server, client_app(partial(_task_for, carried)))
 
 
-def _serve_a_caller(files: Files, grid: Grid, config: Mapping[str, Any]) -> None:
+def _serve_through_the_log(files: Files, grid: Grid, config: Mapping[str, Any]) -> None:
     """For `agefl run --engine`: send progress and results back through the log."""
     from agefl.engines.relay import Sender
     from agefl.execution.dispatch import execute
@@ -78,7 +80,7 @@ def _serve_a_caller(files: Files, grid: Grid, config: Mapping[str, Any]) -> None
         sender.finish(Path(out), error)
 
 
-def _serve_in_place(files: Files, grid: Grid, config: Mapping[str, Any]) -> None:
+def _serve_into_a_folder(files: Files, grid: Grid, config: Mapping[str, Any]) -> None:
     """For a plain `flwr run`: write the run folder on the server."""
     from agefl.execution.dispatch import execute
     from agefl.process.threads import cores

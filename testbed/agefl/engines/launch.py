@@ -16,7 +16,7 @@ import tomli_w
 
 from agefl.engines.node import start_supernode
 from agefl.engines.packaging import app_files
-from agefl.engines.processes import Processes, answers, free_ports, last_words, parse_address
+from agefl.engines.processes import Processes, answers, free_ports, log_tail, parse_address
 from agefl.engines.ray_cluster import ray_environment, require_ray
 from agefl.engines.relay import Receiver
 from agefl.execution.dispatch import check
@@ -37,7 +37,7 @@ _TICK_S = 0.5
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-class Where(NamedTuple):
+class EngineOptions(NamedTuple):
     """The arguments of `agefl run` that say where its clients run."""
 
     engine: str
@@ -46,7 +46,7 @@ class Where(NamedTuple):
     workers: int
 
 
-def launch(experiment: Experiment, folder: Path, report: Report, where: Where) -> None:
+def launch(experiment: Experiment, folder: Path, report: Report, where: EngineOptions) -> None:
     """Fill a run folder on this machine from a run elsewhere."""
     scenario = experiment.scenario
     assert isinstance(scenario, FederatedScenario)
@@ -73,7 +73,7 @@ def launch(experiment: Experiment, folder: Path, report: Report, where: Where) -
         )
 
 
-def _check(experiment: Experiment, scenario: FederatedScenario, where: Where) -> None:
+def _check(experiment: Experiment, scenario: FederatedScenario, where: EngineOptions) -> None:
     if where.engine == "ray":
         require_ray("--engine ray", os.environ.get("RAY_ADDRESS") or None)
     elif not (where.connection or where.listen) and scenario.network.devices > MAX_OWN_NODES:
@@ -95,7 +95,7 @@ def _short_temp() -> str | None:
     return "/tmp" if len(tempfile.gettempdir()) > 20 and os.access("/tmp", os.W_OK) else None
 
 
-def start_federation(processes: Processes, devices: int, where: Where) -> None:
+def start_federation(processes: Processes, devices: int, where: EngineOptions) -> None:
     """Start a SuperLink and, unless they are simulated or the user's own, its SuperNodes."""
     scratch, own_nodes = processes.scratch, where.engine == "superlink" and not where.listen
     port, *node_ports = free_ports(1 + devices * own_nodes)
@@ -130,7 +130,7 @@ def start_federation(processes: Processes, devices: int, where: Where) -> None:
         start_supernode(processes, address, node_port, f"{PARTITION_ID}={device}")
 
 
-def _ray_resources(scenario: FederatedScenario, where: Where, processes: Processes) -> str:
+def _ray_resources(scenario: FederatedScenario, where: EngineOptions, processes: Processes) -> str:
     devices = scenario.network.devices
     config = f"num-supernodes={devices} client-resources-num-cpus=1"
     if scenario.learning.device != "cpu":
@@ -141,7 +141,7 @@ def _ray_resources(scenario: FederatedScenario, where: Where, processes: Process
 
 
 def _follow(
-    processes: Processes, stream: subprocess.Popen[str], receiver: Receiver, where: Where
+    processes: Processes, stream: subprocess.Popen[str], receiver: Receiver, where: EngineOptions
 ) -> None:
     """Read the run's log until its results are in. `flwr run` exits with 0 whatever happens."""
     log, started_at = list[str](), time.monotonic()
@@ -152,8 +152,8 @@ def _follow(
             if receiver.has_ended:
                 return
             if not receiver.has_started and time.monotonic() - started_at > _START_S:
-                raise RunError(f"the run did not start within {_START_S} s:\n{last_words(log)}")
-        raise RunError(f"the run failed inside Flower:\n{last_words(log)}")
+                raise RunError(f"the run did not start within {_START_S} s:\n{log_tail(log)}")
+        raise RunError(f"the run failed inside Flower:\n{log_tail(log)}")
     finally:
         run = re.search(r"started run (\d+)", "".join(log))
         if where.connection and run and not receiver.has_ended:

@@ -66,10 +66,10 @@ class Processes:
                 pids.add(process.pid)
 
     def require_running(self, name: str) -> None:
-        """Fail with a program's last words if it was started and has ended."""
+        """Fail with a program's last lines if it was started and has ended."""
         if name in self.children and self.children[name].poll() is not None:
             lines = self._log(name).read_text(errors="replace").splitlines()
-            raise RunError(f"the {name} stopped:\n{last_words(lines)}")
+            raise RunError(f"the {name} stopped:\n{log_tail(lines)}")
 
     def __enter__(self) -> Self:
         return self
@@ -96,7 +96,7 @@ class Processes:
         return self.scratch / f"{name}.log"
 
 
-def last_words(lines: list[str]) -> str:
+def log_tail(lines: list[str]) -> str:
     """The end of a log."""
     return "\n".join([line.rstrip()[:300] for line in lines if line.strip()][-_LOG_LINES:])
 

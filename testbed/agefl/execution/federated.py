@@ -23,10 +23,10 @@ def run_timing_only(
 ) -> None:
     """Fill a run folder with no training, carrying on from its checkpoint."""
     clock = ClockBuilder(experiment, scenario).build(workload_of(experiment, scenario))
-    fleet, others = clock.simulator.fleet, {"clock": clock}
     recorder = RunRecorder(
-        scenario, checkpoints, fleet=fleet, training=None, report=report, others=others
+        scenario, checkpoints, fleet=clock.simulator.fleet, training=None, report=report
     )
+    checkpoints.restore_and_track({"clock": clock, "recorder": recorder}, recorder.tables.flush)
     run_rounds(None, clock=clock, backend=NoBackend(), cache=NoCache(), recorder=recorder)
     recorder.finish()
 
@@ -47,7 +47,7 @@ def run_with_training(
     strategy = build_strategy(experiment, scenario)
     task = build_task(experiment, scenario)
 
-    from agefl.execution.training_log import TrainingLog
+    from agefl.execution.training_state import TrainingState
     from agefl_client.app import client_app, task_record
     from agefl_server.backends.devices import DeviceBackend
     from agefl_server.backends.roster import Roster
@@ -63,16 +63,11 @@ def run_with_training(
         roster.wait_for_all()
         signals = Signals(roster.samples[None], is_private=is_private(strategy))
         clock = clock_builder.build(workload, signals, update_bits=tensors.usual_bits)
-        training = TrainingLog(task, pool)
-        others = {
-            "clock": clock,
-            "cache": cache,
-            "trainer": task.parts.trainer,
-            "drift": task.parts.drift,
-        }
-        fleet, backend = clock.simulator.fleet, DeviceBackend(roster, tensors.buffers)
-        recorder = RunRecorder(
-            scenario, checkpoints, fleet=fleet, training=training, report=report, others=others
-        )
+        training = TrainingState(task, pool)
+        backend, fleet = DeviceBackend(roster, tensors.buffers), clock.simulator.fleet
+        recorder = RunRecorder(scenario, checkpoints, fleet=fleet, training=training, report=report)
+        state: dict[str, object] = {"clock": clock, "cache": cache, "recorder": recorder}
+        state |= {"trainer": task.parts.trainer, "drift": task.parts.drift}
+        checkpoints.restore_and_track(state, recorder.tables.flush)
         run_rounds(training.model, clock=clock, backend=backend, cache=cache, recorder=recorder)
         recorder.finish()

@@ -27,7 +27,7 @@ def run_cell(
         simulator = SlotSimulator(cell, RandomDraws(cell, scenario.seed))
     tables = SlotTables(checkpoints.folder, cell)
     state = {"simulator": simulator, "scheduler": scheduler, "tables": tables}
-    checkpoints.keep(state, tables.flush)
+    checkpoints.restore_and_track(state, tables.flush)
 
     for slot in range(simulator.slot, scenario.length + 1):
         seed_globals(first_seed + slot)

@@ -1,7 +1,7 @@
 """The recorder of a federated run: its tables, tests, checkpoints, progress and end."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from agefl.execution.diagnosis import why_nothing_was_used
 from agefl.progress import Report
@@ -15,11 +15,11 @@ from agefl_sim.rounds.fleet import Fleet
 from agefl_sim.state import Stateful
 
 if TYPE_CHECKING:
-    from agefl.execution.training_log import TrainingLog
+    from agefl.execution.training_state import TrainingState
 
 
 class RunRecorder(Stateful):
-    """Appends each round to a run folder, and takes up that folder's checkpoint if it has one.
+    """Appends each round to a run folder, tests the model, and says when the run is over.
 
     Args:
         scenario: Says when the run ends, and when the model is tested.
@@ -27,7 +27,6 @@ class RunRecorder(Stateful):
         fleet: The network's settings.
         training: Follows the model; None in a timing-only run.
         report: Is told the progress after each round.
-        others: The other parts of the loop that a checkpoint must hold, by name.
     """
 
     STATE = ("tables", "training", "ended_by")
@@ -38,16 +37,14 @@ class RunRecorder(Stateful):
         checkpoints: Checkpoints,
         *,
         fleet: Fleet,
-        training: "TrainingLog | None",
+        training: "TrainingState | None",
         report: Report,
-        others: dict[str, Any],
     ) -> None:
         self.scenario, self.checkpoints, self.fleet = scenario, checkpoints, fleet
         self.training, self.report = training, report
         self.tables = RoundTables(checkpoints.folder, fleet)
         self.ended_by: str | None = None
         self._last_test = ""
-        checkpoints.keep(others | {"recorder": self}, self.tables.flush)
 
     @property
     def is_over(self) -> bool:
@@ -82,7 +79,7 @@ class RunRecorder(Stateful):
         untrained = dict.fromkeys(("accuracy", "loss", "model_sha256"))
         summary |= training.finish(self.checkpoints.folder) if training else untrained
         summary["error"] = (
-            (training and training.only_failures())
+            (training and training.failure_streak_error())
             or why_nothing_was_used(summary, self.fleet)
             or (training and training.fault_in_the_model())
         )
@@ -91,7 +88,7 @@ class RunRecorder(Stateful):
     def _rule_that_ends(self, round: int, next_open_s: float) -> str | None:
         """The summary's `ended_by`, if the run ends after this round."""
         scenario = self.scenario
-        if self.training and self.training.only_failures():
+        if self.training and self.training.failure_streak_error():
             return "failures"
         if scenario.stop_at_s and within(scenario.stop_at_s, next_open_s):
             return "stop_at_s"

@@ -52,8 +52,8 @@ class Checkpoints:
         if self.path.exists():
             require_same_files(opened)
 
-    def keep(self, state: dict[str, Any], flush: Callable[[], None]) -> None:
-        """Name the objects to save, and pour the last checkpoint into them if there is one.
+    def restore_and_track(self, state: dict[str, Any], flush: Callable[[], None]) -> None:
+        """Restore some objects from the last checkpoint, if any, and save them from now on.
 
         `flush` writes the rows that the run's tables still hold in memory.
         """
@@ -96,7 +96,8 @@ class Checkpoints:
                 note = (
                     f"{self.path} is from an earlier release, so the run starts from its beginning"
                 )
-                return warnings.warn(note, Note, stacklevel=1)
+                warnings.warn(note, Note, stacklevel=1)
+                return
             if "unsavable" in header:
                 raise UnsavableError(header["unsavable"])
             blobs = np.split(parts["blobs"], np.cumsum(header["sizes"], dtype=int))

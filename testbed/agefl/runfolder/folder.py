@@ -30,11 +30,11 @@ Out = str | os.PathLike[str] | None
 
 @contextmanager
 def claim(
-    out: Out, command: str, inputs: Mapping[str, bytes], label: str = "", again: bool = False
+    out: Out, command: str, inputs: Mapping[str, bytes], label: str = "", reuse: bool = False
 ) -> Iterator[Path]:
     """Lock a command's output folder, and write `inputs` into it.
 
-    With no `out` it is a new one under `runs/`, named with `label`. With `again`, a folder that the
+    With no `out` it is a new one under `runs/`, named with `label`. With `reuse`, a folder that the
     same command started from the same settings is taken up as it is.
     """
     try:
@@ -52,7 +52,7 @@ def claim(
     try:
         is_new = _is_unused(folder)
         if not is_new:
-            _require_same_start(folder, command, inputs, again)
+            _require_same_start(folder, command, inputs, reuse)
         # The scenario comes first, so that a start that is cut short can be taken up again.
         for name in sorted(inputs, key=lambda name: name != SCENARIO_FILE):
             if command != "run" or not is_finished(folder):
@@ -97,12 +97,12 @@ def write_all(folder: Path, files: Mapping[str, bytes]) -> None:
         write(folder / name, files[name])
 
 
-def write_summary(folder: Path, command: str, figures: Summary) -> None:
+def write_summary(folder: Path, command: str, metrics: Summary) -> None:
     """Write `summary.json`, which marks a folder's tables as complete."""
     versions = {name: version(name) for name in ("agefl", "flwr", "numpy", "torch")}
     summary = {"format": FORMAT, "command": command, "versions": versions} | {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in figures.items()
+        for name, value in metrics.items()
     }
     write(folder / SUMMARY_FILE, json.dumps(summary, indent=2).encode() + b"\n")
 
@@ -150,13 +150,14 @@ def _is_unused(folder: Path) -> bool:
 
 
 def _require_same_start(
-    folder: Path, command: str, inputs: Mapping[str, bytes], again: bool
+    folder: Path, command: str, inputs: Mapping[str, bytes], reuse: bool
 ) -> None:
     path = folder / SCENARIO_FILE
     if not path.is_file():
         raise InputError(f"--out {folder}: is not empty; name a new or empty folder")
-    if not again:
-        unfinished = "" if is_finished(folder) else ", or add --resume to `agefl run`"
+    if not reuse:
+        is_resumable = not is_finished(folder) and not (folder / TRAINING_FILE).exists()
+        unfinished = ", or add --resume to `agefl run`" if is_resumable else ""
         raise InputError(f"--out {folder}: already holds a run; name another folder{unfinished}")
     old, new = (
         migrated(parse_toml(text.decode(errors="replace"), path), path)[0]

@@ -60,9 +60,11 @@ class RoundTables:
     def add(self, record: RoundRecord, accuracy: float, loss: float) -> None:
         """Take in a closed round, and its test; NaN where there was none."""
         assert record.outcome is not None
-        for job, _, _, reason in record.settlements:
-            if reason:
-                self.jobs.note_failure(job.round, job.device, reason.partition("\n")[0])
+        for reply in record.replies:
+            if reply.failure:
+                self.jobs.note_failure(
+                    record.round, reply.job.device, reply.failure.partition("\n")[0]
+                )
         self.waiting.append((record.outcome, accuracy, loss))
         if len(self.waiting) >= min(_WAITING_STEPS, _WAITING_ROWS / self.jobs.devices):
             self.flush()

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from agefl_sim.ages import FATE_NAMES, Fate, has_age
+from agefl_sim.ages import FATE_NAMES, Fate
 from agefl_sim.arrays import Floats, Ints
-from agefl_sim.rounds.outcome import Events
+from agefl_sim.rounds.outcome import Events, settled_jobs
 
 Columns = dict[str, NDArray[Any]]
 
@@ -24,7 +24,7 @@ class JobLog:
         self.fates = np.zeros((devices, len(Fate)), dtype=int)
 
     def note_failure(self, round: int, device: int, reason: str) -> None:
-        self.reasons[round * self.devices + device] = reason
+        self.reasons[self._key(round, device)] = reason
 
     def add(self, rounds: Ints, open_s: Floats, events: Events) -> None:
         """Take in some rounds, whose events are stacked as (rounds, devices)."""
@@ -43,23 +43,15 @@ class JobLog:
             name: np.concatenate([self.rows.get(name, values[:0]), values])
             for name, values in new.items()
         }
-        keys = self._keys(rows)
-
-        def row_of(job_round: Ints, at: tuple[Ints, ...]) -> Ints:
-            return np.searchsorted(keys, job_round[at] * self.devices + at[1])
-
+        keys = self._key(rows["round"], rows["device"])
         for name in ("collected_s", "computed_s", "finish_s"):
             at = np.nonzero(~np.isnan(getattr(events, name)))
-            rows[name][row_of(events.job_round, at)] = getattr(events, name)[at]
-        for job_round, fate in (
-            (events.job_round, events.job_fate),
-            (events.cached_round, events.cached_fate),
-        ):
-            at = np.nonzero(fate)
-            row = row_of(job_round, at)
-            rows["fate"][row] = fate[at]
-            rows["settled_round"][row] = rounds[at[0]]
-            rows["age_s"][row] = np.where(has_age(fate[at]), events.update_age_s[at], np.nan)
+            row = keys.searchsorted(self._key(events.job_round[at], at[1]))
+            rows[name][row] = getattr(events, name)[at]
+        settled = settled_jobs(events)
+        row = keys.searchsorted(self._key(settled.job_round, settled.device))
+        rows["fate"][row], rows["age_s"][row] = settled.fate, settled.age_s
+        rows["settled_round"][row] = rounds[settled.row]
 
     def take(self, everything: bool) -> dict[str, Any]:
         """Remove the leading rows that are final, and return them as columns."""
@@ -72,7 +64,8 @@ class JobLog:
         np.add.at(self.fates, (done["device"], done["fate"]), 1)
         reasons = np.full(count, None, dtype=object)
         failed = done["fate"] == Fate.FAILED
-        reasons[failed] = [self.reasons.pop(key) for key in self._keys(done)[failed].tolist()]
+        keys = self._key(done["round"], done["device"])[failed]
+        reasons[failed] = [self.reasons.pop(key) for key in keys.tolist()]
         return {
             **{
                 name: done[name]
@@ -86,5 +79,6 @@ class JobLog:
             "computed_s": done["computed_s"],
         }
 
-    def _keys(self, rows: Columns) -> Ints:
-        return rows["round"] * self.devices + rows["device"]
+    def _key(self, round: Any, device: Any) -> Any:
+        """A number for a job, which grows in the order of the rows."""
+        return round * self.devices + device

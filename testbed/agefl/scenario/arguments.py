@@ -15,7 +15,7 @@ def count_of(option: str, value: Any, most: int) -> int:
     return int(value)
 
 
-def timed_only(experiment: Experiment, timing_only: bool) -> Experiment:
+def with_timing_only(experiment: Experiment, timing_only: bool) -> Experiment:
     """The experiment under `--timing-only`. An IIoT cell has nothing but its timing anyway."""
     if timing_only and experiment.scenario.kind == "federated":
         return experiment.with_changes({"timing_only": True})

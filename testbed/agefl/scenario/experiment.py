@@ -8,7 +8,7 @@ from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
-from agefl.scenario.formats import Kept, migrated
+from agefl.scenario.formats import MigratedKeys, migrated
 from agefl.scenario.modules import Module, own_modules
 from agefl.scenario.schema import FederatedScenario, IIoTScenario, Scenario
 from agefl.scenario.values import Values, changed, dotted, parse_toml, read_text, user_path
@@ -48,7 +48,7 @@ class Experiment:
     """Plug-ins that were passed from Python, by the key that would have named them."""
     own_file: Values | None = None
     """The settings in the user's own file; None for a preset or an output folder's scenario."""
-    kept: Kept = field(default_factory=dict)
+    kept: MigratedKeys = field(default_factory=dict)
     """The keys that bringing an old scenario up to date added."""
     modules_by_name: dict[str, dict[str, Module]] = field(default_factory=dict)
     """Shared with all copies of this experiment, so that a command reads each module only once."""
@@ -170,9 +170,10 @@ def _with_absolute_paths(values: Values, base: Path) -> Values:
         ):
             settings[key] = absolute(settings[key])
     variants = values.get("variants")
-    for changes in variants.values() if isinstance(variants, dict) else ():
-        if isinstance(changes, dict):
-            _with_absolute_paths(changes, base)
+    if isinstance(variants, dict):
+        for name, changes in variants.items():
+            if isinstance(changes, dict):  # `changed` turns quoted dotted keys into tables.
+                variants[name] = _with_absolute_paths(changed({}, changes), base)
     return values
 
 

@@ -19,7 +19,7 @@ from agefl_sim.errors import InputError, Note
 
 FORMAT = 2
 
-Kept = dict[str, tuple[str, ...]]
+MigratedKeys = dict[str, tuple[str, ...]]
 """The keys that a migration added, each with the keys whose change makes it obsolete."""
 
 _ALWAYS_WRITTEN = (
@@ -52,7 +52,7 @@ def require_readable(format_number: Any, path: Path) -> None:
         )
 
 
-def migrated(values: Values, path: Path) -> tuple[Values, Kept]:
+def migrated(values: Values, path: Path) -> tuple[Values, MigratedKeys]:
     """A scenario file's settings as they are meant today, without the key `format`.
 
     Warns with a `Note` if the file is of format 1.
@@ -60,7 +60,7 @@ def migrated(values: Values, path: Path) -> tuple[Values, Kept]:
     was_written = dotted(values).keys() >= set(_ALWAYS_WRITTEN)
     format_number = values.get("format", 1 if was_written else FORMAT)
     require_readable(format_number, path)
-    values, kept = changed(values, {"format": None}), Kept()
+    values, kept = changed(values, {"format": None}), MigratedKeys()
     if format_number == FORMAT or values.get("kind") == "iiot":
         return values, kept
     with suppress(TypeError, ValueError, AttributeError):  # Checking the settings will say why.

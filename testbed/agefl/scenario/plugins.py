@@ -77,7 +77,7 @@ def importable(experiment: Experiment) -> Iterator[None]:
 
 
 @contextmanager
-def not_yet_imported(experiment: Experiment) -> Iterator[None]:
+def user_modules_hidden(experiment: Experiment) -> Iterator[None]:
     """Hide the caller's own copies of an experiment's modules, which may be older or changed."""
     hidden = _forget(module.name for module in experiment.modules.values())
     try:

@@ -24,6 +24,8 @@ DEFAULT_ROUNDS = 40
 MAX_STEPS = 10_000_000
 MAX_DECISIONS = 200_000_000
 """Rounds × devices: the rows of `decisions.csv`."""
+ONLY_FOR_RUNS = ("rounds", "slots", "stop_at_s", "timing_only", "strategy")
+"""The settings on which the training of a policy does not depend."""
 
 Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
 Length = Annotated[Whole, Field(ge=1, le=MAX_STEPS)]
@@ -64,12 +66,12 @@ class FederatedScenario(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _has_an_end(cls, values: Any) -> Any:
+    def _default_rounds(cls, values: Any) -> Any:
         """A run that is to stop at a virtual time has no limit on its rounds, unless it is set."""
         return values if "stop_at_s" in values else {"rounds": DEFAULT_ROUNDS} | values
 
     @model_validator(mode="after")
-    def _hangs_together(self) -> Self:
+    def _check_across_tables(self) -> Self:
         devices = self.network.devices
         if self.length * devices > MAX_DECISIONS:
             raise KeyedError("rounds", f"times network.devices must be at most {MAX_DECISIONS:,}")

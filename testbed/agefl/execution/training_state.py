@@ -24,7 +24,7 @@ FAILED_JOBS = 10
 DIVERGED_LOSS_RATIO = 100
 
 
-class TrainingLog(Stateful):
+class TrainingState(Stateful):
     """Follows the global model from round to round, and tests it centrally on `pool`."""
 
     STATE = (
@@ -77,7 +77,7 @@ class TrainingLog(Stateful):
             self.best_accuracy, self.best_model = self.score.accuracy, self.model
         return self.score
 
-    def only_failures(self) -> str | None:
+    def failure_streak_error(self) -> str | None:
         """The reason to end a run in which every job fails."""
         if self.streak_rounds < FAILED_ROUNDS or self.streak_jobs < FAILED_JOBS:
             return None

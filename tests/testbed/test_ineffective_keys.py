@@ -5,7 +5,7 @@ import pytest
 import agefl
 from agefl.comparison.plan import Comparison
 from agefl.scenario.experiment import PRESETS, load
-from agefl.scenario.idle_keys import refuse_idle_keys
+from agefl.scenario.ineffective_keys import refuse_ineffective_keys
 from tests.plugins import Wandering
 from tests.support import CASES
 
@@ -14,7 +14,7 @@ DP = "DifferentialPrivacyServerSideFixedClipping"
 
 def check(overrides=None, scenario="demo", **objects):
     experiment = load(scenario, overrides, objects)
-    refuse_idle_keys(experiment, [experiment], overrides)
+    refuse_ineffective_keys(experiment, [experiment], overrides)
 
 
 def own(text):
@@ -48,7 +48,9 @@ def own(text):
         ),
     ],
 )
-def test_an_idle_key_is_refused_with_the_key_that_gives_it_an_effect(key, value, others, remedy):
+def test_an_ineffective_key_is_refused_with_the_key_that_gives_it_an_effect(
+    key, value, others, remedy
+):
     with pytest.raises(agefl.InputError, match=f"^{key}: has no effect .*{next(iter(remedy))}"):
         check({key: value} | others)
     check({key: value} | others | remedy)
@@ -64,7 +66,7 @@ def test_an_idle_key_is_refused_with_the_key_that_gives_it_an_effect(key, value,
         ({"cell.arrival_rate": 3}, CASES / "iiot" / "scenario.toml"),
     ],
 )
-def test_other_idle_keys_are_refused(overrides, scenario):
+def test_other_ineffective_keys_are_refused(overrides, scenario):
     with pytest.raises(agefl.InputError, match="has no effect"):
         check(overrides, scenario)
 
@@ -93,7 +95,7 @@ def test_a_file_is_checked_unless_a_later_layer_or_a_run_wrote_it():
 
 
 def compared(scenario="demo", vary=None, overrides=None):
-    Comparison(load(scenario, overrides), vary or {}, seeds=1).refuse_idle_keys(overrides)
+    Comparison(load(scenario, overrides), vary or {}, seeds=1).refuse_ineffective_keys(overrides)
 
 
 def test_a_comparison_needs_an_effect_in_just_one_of_its_runs():
@@ -116,5 +118,5 @@ def test_a_training_refuses_what_only_a_run_reads():
 
 
 @pytest.mark.parametrize("file", [*PRESETS.values(), *sorted(CASES.glob("*/scenario.toml"))])
-def test_a_copy_of_a_preset_or_a_case_has_no_idle_key(file):
+def test_a_copy_of_a_preset_or_a_case_has_no_ineffective_key(file):
     compared(own(file.read_text()))

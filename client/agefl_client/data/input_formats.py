@@ -1,10 +1,9 @@
 """The ways in which stored samples can be given to a model.
 
 An array does not say what it holds: (N, 20, 3) may be images or series, and whole numbers may be
-pixels or tokens. So the readings are tried in turn, the likeliest first, until the model takes one.
+pixels or tokens. So the formats are tried in turn, the likeliest first, until the model takes one.
 """
 
-from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -22,7 +21,7 @@ _TO_PLUS_MINUS_ONE = (0.5, 0.5)
 _MOST_CHANNELS = 4
 
 
-class Reading(NamedTuple):
+class InputFormat(NamedTuple):
     """How a batch of stored samples becomes a model's input."""
 
     as_images: bool
@@ -39,8 +38,8 @@ class Reading(NamedTuple):
         return inputs if inputs.is_floating_point() else inputs.long()
 
 
-def readings_of(inputs: Tensor, dataset: str, is_from_a_file: bool) -> list[Reading]:
-    """The readings of a training set, the likeliest first. Only a file's shapes may change."""
+def input_formats_of(inputs: Tensor, dataset: str, is_from_a_file: bool) -> list[InputFormat]:
+    """The formats of a training set, the likeliest first. Only a file's shapes may change."""
     pixels = _MEAN_AND_STD.get(dataset, _TO_PLUS_MINUS_ONE)
     scalings: list[tuple[float, float] | None] = [None]
     if inputs.dtype == torch.uint8:
@@ -50,10 +49,13 @@ def readings_of(inputs: Tensor, dataset: str, is_from_a_file: bool) -> list[Read
     has_channels_last = (
         inputs.ndim == 4 and inputs.shape[3] in (1, 3) and inputs.shape[1] > _MOST_CHANNELS
     )
-    readings = []
-    for scaling, is_second_try in product(scalings, (False, True)):
-        if is_from_a_file and (has_channels_last or inputs.ndim == 3):
-            readings.append(Reading((has_channels_last or bool(scaling)) != is_second_try, scaling))
-        elif not is_second_try:
-            readings.append(Reading(False, scaling))
-    return readings
+    if not is_from_a_file or not (has_channels_last or inputs.ndim == 3):
+        return [InputFormat(as_images=False, mean_and_std=scaling) for scaling in scalings]
+    formats = []
+    for scaling in scalings:
+        are_likely_images = has_channels_last or scaling is not None
+        formats += [
+            InputFormat(are_likely_images, scaling),
+            InputFormat(not are_likely_images, scaling),
+        ]
+    return formats

@@ -1,9 +1,9 @@
 """Refusing a setting that the user gave and that would do nothing.
 
-A key is *idle* in a run when other settings keep it from having any effect. The user's value is
-refused if its key is idle in every run of the command. Nothing is refused that equals the default,
+A key is ineffective in a run when other settings keep it from having any effect. The user's value
+is refused if that is so in every run of the command. Nothing is refused that equals the default,
 comes from a preset or a run folder, belongs to a table for another command or engine, or stands in
-a file and was made idle only by a later `--set`.
+a file and lost its effect only through a later `--set`.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -12,21 +12,20 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from agefl.scenario.experiment import Experiment
-from agefl.scenario.schema import FederatedScenario, IIoTScenario, Scenario
+from agefl.scenario.schema import ONLY_FOR_RUNS, FederatedScenario, IIoTScenario, Scenario
 from agefl.scenario.values import Values, changed, dotted
 from agefl_client.settings import TORCHVISION_CLASSES
 from agefl_scheduler.rounds.selectors import SELECTORS
-from agefl_server.settings import UNWEIGHTED, wrapped_strategy
+from agefl_server.settings import UNWEIGHTED
 from agefl_sim.errors import InputError
 
 Reasons = Iterator[tuple[str, str]]
-"""Patterns of idle keys, split by spaces, each with the rest of "KEY has no effect ..."."""
+"""Patterns of ineffective keys, split by spaces, each with the rest of "KEY has no effect ..."."""
 
-_NOT_READ_BY_TRAINING = "rounds slots stop_at_s timing_only strategy.*"
 _REPLACED = "since every run replaces it: a variant, --vary or the command itself sets this key"
 
 
-def refuse_idle_keys(
+def refuse_ineffective_keys(
     base: Experiment,
     runs: Sequence[Experiment],
     overrides: Mapping[str, Any] | None,
@@ -46,18 +45,18 @@ def refuse_idle_keys(
     settings, planned = dotted(base.values), [_Run(run, trains_a_policy) for run in runs]
     for key in sorted(dotted(changed({}, overrides or {})).keys() & settings.keys()):
         if settings[key] != defaults.get(key) and not key.startswith("variants"):
-            _refuse(key, _why_idle(key, settings[key], planned, if_replaced=_REPLACED))
+            _refuse(key, _why_ineffective(key, settings[key], planned, if_replaced=_REPLACED))
     for key, value in _values_in(planned, defaults):
         if any(f"{key}.".startswith(f"{each}.") for each in varied):
-            _refuse(key, _why_idle(key, value, planned))
+            _refuse(key, _why_ineffective(key, value, planned))
     alone = list(_runs_of_the_file_alone(base))
     for key, value in _values_in(alone, defaults):
-        if _why_idle(key, value, alone):
-            _refuse(key, _why_idle(key, value, planned))
+        if _why_ineffective(key, value, alone):
+            _refuse(key, _why_ineffective(key, value, planned))
 
 
 class _Run:
-    """One run's settings by dotted key, and the reasons for which some are idle."""
+    """One run's settings by dotted key, and the reasons for which some are ineffective."""
 
     def __init__(self, experiment: Experiment, trains_a_policy: bool = False) -> None:
         self.settings = dotted(experiment.values)
@@ -66,7 +65,7 @@ class _Run:
             *_object_reasons(experiment.objects),
         ]
 
-    def why_idle(self, key: str) -> str | None:
+    def why_ineffective(self, key: str) -> str | None:
         for patterns, reason in self.reasons:
             if any(fnmatchcase(key, pattern) for pattern in patterns.split()):
                 return reason
@@ -74,22 +73,22 @@ class _Run:
 
 
 def _values_in(runs: Sequence[_Run], defaults: Values) -> Iterable[tuple[str, Any]]:
-    """Each key and value that is idle in some run and is not the default, once."""
+    """Each key and value that is ineffective in some run and is not the default, once."""
     return {
         (key, repr(value)): (key, value)
         for run in runs
         for key, value in run.settings.items()
-        if value != defaults.get(key) and run.why_idle(key)
+        if value != defaults.get(key) and run.why_ineffective(key)
     }.values()
 
 
-def _why_idle(
+def _why_ineffective(
     key: str, value: Any, runs: Sequence[_Run], if_replaced: str | None = None
 ) -> str | None:
-    """The reason that a value is idle in all the runs that have it."""
+    """The reason that a value is ineffective in all the runs that have it."""
     reason = if_replaced
     for run in runs:
-        if run.settings.get(key) == value and not (reason := run.why_idle(key)):
+        if run.settings.get(key) == value and not (reason := run.why_ineffective(key)):
             return None
     return reason
 
@@ -112,7 +111,10 @@ def _runs_of_the_file_alone(base: Experiment) -> Iterator[_Run]:
 def _reasons(scenario: Scenario, trains_a_policy: bool) -> Reasons:
     scheduler = scenario.scheduler
     if trains_a_policy:
-        yield _NOT_READ_BY_TRAINING, "on `agefl train`, which plays agent.steps of the timing alone"
+        yield (
+            " ".join(f"{key} {key}.*" for key in ONLY_FOR_RUNS),
+            "on `agefl train`, which plays agent.steps of the timing alone",
+        )
     if scenario.script:
         replaced = "rounds slots scheduler.* selection.* cell.arrival_rate network.fading "
         replaced += "network.cpu_load network.request_gap_s network.rounds_per_request"
@@ -186,8 +188,9 @@ def _strategy_reasons(scenario: FederatedScenario) -> Reasons:
     yield "strategy.*.min_available_nodes", "since every run has all of network.devices"
     yield "strategy.*.eta_l", "since Flower only logs it; set learning.learning_rate"
     if scenario.selection.name != "strategy":
-        sampling = "strategy.*.fraction_train " * (options.get("fraction_train") != 1)
-        yield f"{sampling}strategy.*.min_train_nodes", "unless selection.name is strategy"
+        yield "strategy.*.min_train_nodes", "unless selection.name is strategy"
+        if options.get("fraction_train") != 1:
+            yield "strategy.*.fraction_train", "unless selection.name is strategy"
 
 
 def _learning_reasons(scenario: FederatedScenario) -> Reasons:
@@ -213,6 +216,5 @@ def _object_reasons(objects: Mapping[str, Any]) -> Reasons:
 
 def _built_in_options(scenario: FederatedScenario) -> dict[str, Any] | None:
     """The options of the innermost strategy, unless it is the user's own and may read any."""
-    name, options = scenario.strategy.name, scenario.strategy.options
-    name, options = wrapped_strategy(name, options) or (name, options)
+    name, options = scenario.strategy.innermost
     return None if ":" in name else options
