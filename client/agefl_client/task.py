@@ -16,7 +16,7 @@ from torch.nn import functional
 from agefl_client.data import datasets
 from agefl_client.data.buffer import Buffer
 from agefl_client.data.drift import rotate
-from agefl_client.data.input_formats import InputFormat, input_formats_of
+from agefl_client.data.input_formats import InputFormat, input_formats_of, note_any_guess
 from agefl_client.data.partitions import partition
 from agefl_client.models.cnn import CNN
 from agefl_client.models.runner import Runner, build_model
@@ -82,7 +82,7 @@ class Task:
         self.drift = parts.drift
         if settings.drift_deg_per_s:
             self.drift = partial(rotate, deg_per_s=settings.drift_deg_per_s)
-        self.has_own_data = bool(own_data)
+        self.own_data = own_data
         with blame(f"the node's data set {own_data}", InputError):
             own = datasets.load_own(own_data) if own_data else None
         self.training_set = own or self.data.train
@@ -101,7 +101,7 @@ class Task:
     @cached_property
     def partitions(self) -> list[Ints]:
         """Each device's sample numbers."""
-        if self.has_own_data:
+        if self.own_data:
             return [np.arange(len(self.training_set))] * self.devices
         return partition(self.training_set.labels.numpy(), self.devices, self.settings, self.seed)
 
@@ -170,8 +170,14 @@ class Task:
     def _fit_the_model(self) -> Runner:
         """Build the model for the first format of the samples that it takes."""
         inputs, refusals = self.training_set.inputs, []
-        is_from_a_file = self.has_own_data or self.parts.dataset is None
-        for input_format in input_formats_of(inputs, self.settings.dataset, is_from_a_file):
+        file = self.own_data or (self.settings.dataset if self.parts.dataset is None else None)
+        formats = input_formats_of(
+            inputs,
+            self.settings.dataset,
+            is_from_a_file=file is not None,
+            is_for_the_cnn=self.parts.model is None,
+        )
+        for input_format in formats:
             try:
                 runner = self._runner_for(input_format)
             except InputError as refusal:
@@ -182,6 +188,8 @@ class Task:
                     f"learning.model {self.settings.model}: it scores {runner.outputs} classes, "
                     f"but a label is {label}; give it one output for each class"
                 )
+            if file:
+                note_any_guess(inputs, input_format, file)
             return runner
         raise InputError("\nAlso tried: ".join(list(dict.fromkeys(refusals))[:2]))
 
@@ -194,7 +202,13 @@ class Task:
             culprit += f" that hold whole numbers from {stored.min()} to {stored.max()}"
         with seeded(derive(self.seed, "model")), blame(culprit, InputError):
             model = build_model(make, shape, self.classes) if make else CNN(shape, self.classes)
-            return Runner(model, sample, self.classes, self.settings.device)
+            return Runner(
+                model,
+                sample,
+                self.classes,
+                self.settings.device,
+                has_own_trainer=self.parts.trainer is not None,
+            )
 
     def _collect(
         self, split: datasets.Split, samples: Any, times_s: Floats, seed: int = 0

@@ -11,7 +11,6 @@ from torch.nn.utils import parameters_to_vector
 import agefl
 from agefl_client.models.runner import Runner, build_model
 from agefl_client.models.workload import train_cycles
-from agefl_client.training.sgd import sgd
 from tests.support import BLOBS, played
 
 
@@ -38,6 +37,7 @@ def frozen_in_eval_mode():
 ENCODER = 5 * (4 * 8 * 8 + 2 * 8 * 16) + 2 * 5 * 5 * 8
 
 
+@pytest.mark.filterwarnings("ignore:torch.*quantiz")
 @pytest.mark.parametrize(
     ("make", "multiply_adds"),
     [
@@ -45,6 +45,7 @@ ENCODER = 5 * (4 * 8 * 8 + 2 * 8 * 16) + 2 * 5 * 5 * 8
         (frozen_in_eval_mode, ENCODER),
         (lambda: nn.LSTM(8, 6, batch_first=True), 5 * 4 * 6 * (8 + 6)),
         (lambda: nn.GRU(8, 6, batch_first=True, bidirectional=True), 2 * 5 * 3 * 6 * (8 + 6)),
+        (lambda: torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 3))), 5 * 8 * 3),
         (lambda: Wrapped(nn.Bilinear(8, 8, 3), lambda layer, x: layer(x, x)), 5 * 3 * 8 * 8),
         (lambda: Wrapped(nn.Linear(8, 1), lambda layer, x: x @ layer.weight[0]), 5 * 8),
     ],
@@ -112,16 +113,44 @@ def test_a_buffer_that_only_the_trainer_changes_is_uploaded_and_charged():
     assert set(load_file(results.folder / "model.safetensors")["jobs"].tolist()) == {0.5}
 
 
-def test_a_trainer_that_unfreezes_a_layer_is_told_that_it_would_be_lost():
+def test_a_frozen_parameter_that_the_trainer_changes_is_not_lost():
     def trainer(model, inputs, labels, config):
-        return sgd(model.requires_grad_(True), inputs, labels, config)
+        model.body.bias.fill_(config["round"])
 
-    summary = played(BLOBS, learning_model=Mixed, learning_trainer=trainer).summary
-    assert "training changed body.weight, which was frozen" in summary["error"]
+    results = played(BLOBS | {"rounds": 2}, learning_model=Mixed, learning_trainer=trainer)
+    assert set(load_file(results.folder / "model.safetensors")["body.bias"].tolist()) == {2}
+
+
+class Counting(nn.Linear):
+    """Counts its passes in a frozen parameter, and in a buffer that is not saved."""
+
+    def __init__(self):
+        super().__init__(8, 3)
+        self.passes = nn.Parameter(torch.zeros(1), requires_grad=False)
+        self.register_buffer("in_this_job", torch.zeros(1), persistent=False)
+        self.register_buffer("graph", torch.eye(3).to_sparse())
+        self.register_buffer("ones", torch.ones(1).expand(3))
+
+    def forward(self, inputs):
+        if self.training:
+            self.in_this_job += 1
+            self.passes += self.in_this_job
+        return super().forward(inputs) * self.ones
+
+
+def test_what_a_forward_pass_changes_travels_if_it_is_saved_and_is_otherwise_reset():
+    results = played(BLOBS | {"rounds": 2}, learning_model=Counting)
+    assert results.summary["model_bits"] == 32 * (27 + 1)
+    assert load_file(results.folder / "model.safetensors")["passes"].item() == 2 * (1 + 2 + 3 + 4)
 
 
 def with_output(wrap):
     return lambda: Wrapped(nn.Linear(8, 3), lambda layer, inputs: wrap(layer(inputs), inputs))
+
+
+def of_two_types():
+    body = Wrapped(nn.Linear(8, 8).bfloat16(), lambda layer, inputs: layer(inputs).float())
+    return nn.Sequential(body, nn.Linear(8, 3))
 
 
 def of_tokens():
@@ -141,6 +170,7 @@ def of_tokens():
         (lambda: nn.Linear(8, 3).bfloat16(), 27 * 16),
         (lambda: nn.Linear(8, 3).double(), 27 * 64),
         (lambda: nn.utils.spectral_norm(nn.Linear(8, 3)), (27 + 8 + 3) * 32),
+        (of_two_types, 72 * 16 + 27 * 32),
         (of_tokens, 48 * 32),
     ],
 )
@@ -151,9 +181,13 @@ def test_an_unusual_model_trains_at_its_own_size(make, bits):
     assert summary["accuracy"] > 0.7 and summary["model_bits"] == bits
 
 
-def test_an_output_with_no_scores_is_named():
-    with pytest.raises(agefl.InputError, match="it returns a SimpleNamespace that holds no scores"):
-        played(BLOBS, learning_model=with_output(lambda scores, _: SimpleNamespace(z=scores)))
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda scores, _: SimpleNamespace(z=scores), lambda scores, x: (x, scores.repeat(1, 2))],
+)
+def test_an_output_with_no_clear_scores_is_refused(wrap):
+    with pytest.raises(agefl.InputError, match=r"it returns a \w+ in which no item is clearly"):
+        played(BLOBS, learning_model=with_output(wrap))
 
 
 def test_a_users_trainer_gets_parameters_that_can_be_flattened():

@@ -13,6 +13,7 @@ PIXELS = np.random.default_rng(0).integers(256, size=(12, 16, 16), dtype=np.uint
 LABELS = np.arange(12) % 3
 CLEAN = {"x_train": PIXELS, "y_train": LABELS, "x_test": PIXELS, "y_test": LABELS}
 NAMES = np.array(["cat", "dog", "eel"])[LABELS]
+pytestmark = pytest.mark.filterwarnings("ignore::agefl.Note")
 
 
 def task_for(changes, model=None):
@@ -59,6 +60,28 @@ def test_numbers_that_are_spelt_out_keep_their_order():
     assert task.data.train.labels.tolist() == labels.tolist()
 
 
+def test_text_that_spells_other_numbers_names_classes():
+    codes = np.array(["-1", "900", "10001"])[LABELS]
+    assert (
+        task_for({"y_train": codes, "y_test": codes}).data.test.labels.tolist() == LABELS.tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("inputs", "model", "note", "top"),
+    [
+        (PIXELS * 1.0, perceptron, "taken for pixels", 1),
+        (PIXELS * 0.5, None, "taken for pixels", 0),
+        (PIXELS * 0.5, perceptron, "are not scaled", 127.5),
+        (PIXELS.astype(int) * 16, None, "are not scaled", 4080),
+    ],
+)
+def test_a_guess_about_pixels_is_stated(inputs, model, note, top):
+    with pytest.warns(agefl.Note, match=note):
+        (seen, _), _ = as_the_model_sees_it(task_for(both(inputs), model))
+    assert seen.max() == top
+
+
 class Recurrent(nn.GRU):
     def forward(self, series):
         return super().forward(series)[0][:, -1]
@@ -70,6 +93,8 @@ class Recurrent(nn.GRU):
         (np.ones((12, 20, 3)), lambda: Recurrent(3, 3, batch_first=True), (20, 3)),
         (PIXELS / 255, lambda: nn.Sequential(nn.Conv2d(1, 3, 16), nn.Flatten()), (1, 16, 16)),
         (PIXELS[:, 0].astype(int), lambda: nn.EmbeddingBag(256, 3), (16,)),
+        (PIXELS % 3 * 1.0, perceptron, (16, 16)),
+        (PIXELS.astype(int) % 2, perceptron, (16, 16)),
         (PIXELS[:, 0], lambda: nn.EmbeddingBag(256, 3), (16,)),
     ],
 )
@@ -85,9 +110,8 @@ def test_series_scaled_images_and_tokens_keep_their_values(inputs, model, shape)
         ({"y_test": None}, "has no y_test"),
         ({"x_test": None, "X_test": PIXELS, "X_TEST": PIXELS}, "has both X_test and X_TEST"),
         (both(np.full((12, 16, 16), np.nan)), "x_train holds NaN"),
-        (both(PIXELS * 0.999), "look like pixels that were never scaled"),
-        (both(PIXELS.astype(int) * 16), "hold whole numbers from 0 to 4080"),
         ({"x_test": PIXELS / 255}, "x_train holds uint8 from 0 to 255, but x_test float32"),
+        ({"x_train": PIXELS * 1.0, "x_test": PIXELS / 255}, "but x_test float32 from 0 to 1"),
         ({"y_train": LABELS - 1}, "labels in y_train must be whole numbers"),
         ({"y_test": np.arange(12)}, "y_test has the label 11"),
         (

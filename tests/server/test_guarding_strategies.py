@@ -65,6 +65,24 @@ def test_no_update_moves_the_model_by_more_than_the_clipping_norm(kind):
     assert model["w"].numpy() == pytest.approx([1 + 1.2, 1 + 1.6])
 
 
+def test_a_users_wrapper_does_not_hide_the_private_strategy_inside_it():
+    class Logging(flower.FedAvg):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def configure_train(self, *arguments):
+            return self.inner.configure_train(*arguments)
+
+        def aggregate_train(self, *arguments):
+            return self.inner.aggregate_train(*arguments)
+
+    np.random.seed(0)
+    cache = agefl.AgeAwareCache(Logging(PRIVATE[0](flower.FedAvg(), 0.5, 2.0, 6)))
+    model = after_a_round(cache, record(w=np.zeros(SIZE)), [record(w=np.full(SIZE, 1e-9))], [1])
+    assert model["w"].numpy().std() == pytest.approx(1, rel=0.02)
+
+
 def test_a_server_optimiser_remembers_only_the_noisy_mean():
     np.random.seed(0)
     cache = private(PRIVATE[0], flower.FedAvgM(server_momentum=0.5), 0.5)
@@ -98,7 +116,7 @@ def test_a_client_clips_its_own_update():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"learning.model": "tests.plugins:normalised"}, "1.running_mean changes .* use GroupNorm"),
+        ({"learning.model": "tests.plugins:normalised"}, "changes its 1.running_mean.* GroupNorm"),
         ({"strategy.options.strategy": "FedMedian"}, "cannot wrap FedMedian"),
         ({"selection": {"name": "highest-loss", "count": 2}}, "would bypass differential privacy"),
     ],
@@ -114,7 +132,7 @@ def with_statistics(weight, variance, batches):
 
 def test_on_the_wall_clock_too_changing_buffers_are_refused_under_privacy():
     cache, update = private(PRIVATE[0], flower.FedAvg(), 1), with_statistics([1.0], 2.0, 8)
-    with pytest.raises(agefl.InputError, match="use GroupNorm"):
+    with pytest.raises(agefl.InputError, match="GroupNorm"):
         after_a_round(cache, with_statistics([0.0], 1.0, 0), [update], [1])
 
 

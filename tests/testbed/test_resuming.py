@@ -111,13 +111,25 @@ def test_resuming_after_the_data_was_replaced_is_refused(reader, interrupted):
         execute(experiment, Path("out"), silent, 1)
 
 
-def test_a_generator_in_a_plug_ins_module_is_restored(interrupted):
-    Path("mine.py").write_text(
-        "import random\nDRAWS = random.Random(0)\n"
-        "class S:\n def select(self, seen): return [DRAWS.randrange(6)]"
-    )
+WITH_VARIABLES = """
+import os, random, threading
+DRAWS, HISTORY, LOCK, STOPS = random.Random(0), [], threading.Lock(), os.environ.get("STOPS")
+class S:
+    calls = 0
+    def select(self, seen):
+        S.calls += 1
+        HISTORY.append(DRAWS.randrange(6))
+        assert not STOPS or seen.round < 6
+        return {S.calls % 6, *HISTORY[-2:]}
+"""
+
+
+def test_the_variables_that_a_plug_in_changes_are_restored(interrupted, monkeypatch):
+    Path("mine.py").write_text(WITH_VARIABLES)
+    monkeypatch.setenv("STOPS", "yes")
     changes = {"timing_only": True, "selection.name": "mine:S"}
     interrupted(load("demo", changes), after=4)
+    monkeypatch.delenv("STOPS")
     execute(load("demo", changes), Path("out"), silent, 1)
     assert same_results("out", played(changes).folder)
 

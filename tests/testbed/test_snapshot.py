@@ -81,6 +81,7 @@ def test_a_value_comes_back_as_it_was(before, after):
         (None, itertools.count()),
         (None, Fraction(1, 3)),
         (None, np.ma.array([1], mask=[True])),
+        (None, [whole := np.zeros(4), whole[:2]]),
         (None, SimpleNamespace(a=1)),
     ],
 )
@@ -95,12 +96,10 @@ def test_what_was_shared_stays_shared_and_what_was_split_stays_split():
     assert result == [Holder(1), Holder(2), [0], [0]] and result[2] is result[3]
 
 
-def test_class_attributes_deleted_attributes_and_a_modules_own_come_back():
+def test_a_torch_module_comes_back_with_its_optimiser_and_other_attributes():
     def build():
-        class Learner(torch.nn.Linear):
-            history = []  # noqa: RUF012
-
-        learner = Learner(2, 1)
+        learner = torch.nn.Linear(2, 1)
+        learner.history = []
         learner.steps, learner.warming_up = 0, True
         learner.optimiser = torch.optim.SGD(learner.parameters(), 0.1, momentum=0.9)
         return learner

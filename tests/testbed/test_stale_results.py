@@ -2,8 +2,10 @@
 
 import logging
 import random
+import runpy
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from tests.support import BLOBS, same_results
 SCHEDULER = """
 import glob, importlib, os
 from pathlib import Path
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 class S:
     def __init__(self):
         self.interval = {}
@@ -63,8 +65,9 @@ def save_tensor(value):
         ),
         ("sch", "1 + len(glob.glob('set/*'))", lambda value: write(f"set/{value}", "")),
         ("sch", "load_file('w.safetensors')['v'][0]", save_tensor),
+        ("sch", "2 + os.path.exists('3.flag')", lambda value: write(f"{value}.flag", "")),
     ],
-    ids=["odd name", "on sys.path", "data", "imported late", "listed", "read by Rust"],
+    ids=["odd name", "on sys.path", "data", "imported late", "listed", "read by Rust", "sought"],
 )
 def test_a_comparison_runs_again_only_after_a_change(module, expression, change, monkeypatch):
     Path("lib").mkdir()
@@ -81,6 +84,24 @@ def test_a_comparison_runs_again_only_after_a_change(module, expression, change,
     assert len(list(Path("out/runs").rglob("summary.json"))) == 2  # The old one is kept.
 
 
+def test_a_file_that_a_plug_in_writes_is_no_input():
+    write(
+        "sch.py",
+        SCHEDULER.format("save_file({}, 'last.safetensors', {'at': os.urandom(4).hex()}) or 2"),
+    )
+    assert intervals(seeds=2) == intervals(seeds=2) == [2, 2]
+    assert len(list(Path("out/runs").rglob("summary.json"))) == 2
+
+
+def test_a_plug_in_in_the_calling_script_is_run_again_after_an_edit(monkeypatch):
+    for interval in (2, 3):
+        write("study.py", SCHEDULER.format(interval))
+        script = ModuleType("__main__")
+        vars(script).update(runpy.run_path("study.py"))
+        monkeypatch.setitem(sys.modules, "__main__", script)
+        assert intervals("__main__") == [interval]
+
+
 def test_every_run_uses_the_code_as_it_was_when_the_command_started():
     edit = "(os.system('sed -i s/or\\\\ 4/or\\\\ 5/ sch.py') or 4)"
     write("sch.py", SCHEDULER.format(edit))
@@ -93,6 +114,12 @@ def test_a_data_file_that_changes_during_a_comparison_is_an_error():
     write("sch.py", SCHEDULER.format("len(open('a.txt').read()) + os.system('echo >> a.txt')"))
     with pytest.raises(agefl.RunError, match=r"a\.txt changed during the comparison"):
         intervals(seeds=2)
+
+
+def test_a_comparison_says_when_rounds_cut_a_timed_run_short():
+    timed = {"vary": {"stop_at_s": [1, 500]}, "timing_only": True, "seeds": 1, "jobs": 1}
+    with pytest.warns(agefl.Note, match="1 runs ended before stop_at_s"):
+        agefl.compare(overrides={"rounds": 3}, progress=False, **timed)
 
 
 def test_an_objects_scenario_is_refused_until_the_object_is_passed_again():

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from agefl_client.data.downloads import from_torchvision
-from agefl_client.data.npz import Arrays, fits_a_byte, read_npz
+from agefl_client.data.input_formats import are_in_pixel_range
+from agefl_client.data.npz import Arrays, read_npz
 from agefl_client.settings import TORCHVISION_CLASSES
 from agefl_sim.errors import InputError
 
@@ -83,20 +84,25 @@ def _checked(arrays: Arrays) -> Data:
 
 
 def _in_one_type(train: Split, test: Split) -> tuple[Split, Split]:
-    """The type says how samples are scaled, so both sets must have the same."""
-    types = {train.inputs.dtype, test.inputs.dtype}
-    if len(types) == 1:
+    """The training set's type and range say how samples are scaled, so the test set must match."""
+    both = (train.inputs, test.inputs)
+    dark, bright = sorted(both, key=lambda inputs: inputs.max().item())
+    if dark.max() <= 1 < bright.max() and are_in_pixel_range(bright):
+        is_alike = False
+    elif train.inputs.dtype == test.inputs.dtype:
         return train, test
-    both = [split.inputs.numpy() for split in (train, test)]
-    if torch.uint8 in types and all(fits_a_byte(each) and each.max() > 1 for each in both):
-        common = torch.uint8
-    elif torch.uint8 not in types and all((each == np.floor(each)).all() for each in both):
-        common = train.inputs.dtype
     else:
-        first, second = (f"{each.dtype} from {each.min():.4g} to {each.max():.4g}" for each in both)
+        is_alike = all(
+            each.equal(each.to(other.dtype).to(each.dtype)) for each, other in (both, both[::-1])
+        )
+    if not is_alike:
+        first, second = (
+            f"{each.numpy().dtype} from {each.min():.4g} to {each.max():.4g}" for each in both
+        )
         raise InputError(
             f"x_train holds {first}, but x_test {second}; store both with one type and scale"
         )
+    common = torch.uint8 if torch.uint8 in (dark.dtype, bright.dtype) else train.inputs.dtype
     return Split(train.inputs.to(common), train.labels), Split(test.inputs.to(common), test.labels)
 
 

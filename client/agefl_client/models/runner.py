@@ -25,16 +25,29 @@ def build_model(make: Callable[..., nn.Module], shape: tuple[int, ...], classes:
         model = make(shape, classes) if asks else make()
     if not isinstance(model, nn.Module):
         raise InputError(f"it must return a torch.nn.Module, not {type(model).__name__}")
-    return copy_of(model).cpu()
+    model = copy_of(model).cpu()
+    for buffer in model.buffers():
+        if buffer.layout == torch.strided:  # An expanded tensor could not be written into.
+            buffer.data = buffer.contiguous()
+    return model
 
 
 class Runner:
     """Checks a model on a few samples, and lends each thread a copy in the fastest layout."""
 
-    def __init__(self, model: nn.Module, sample: Tensor, classes: int, device: str) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        sample: Tensor,
+        classes: int,
+        device: str,
+        has_own_trainer: bool = False,
+    ) -> None:
         self.model, self.classes, self.device = model, classes, torch.device(device)
-        types = {each.dtype for each in model.parameters() if each.is_floating_point()}
-        self.float_type = types.pop() if len(types) == 1 else torch.float32
+        types = [each.dtype for each in model.parameters() if each.is_floating_point()]
+        # Samples get the type of the first layer, unless a model of mixed types takes float32.
+        is_mixed = len(set(types)) > 1 and _takes(model, sample)
+        self.float_type = types[0] if types and not is_mixed else torch.float32
         self.sample = sample = self.cast(sample)
         with torch.no_grad():  # This pass also gives lazy layers their shapes.
             shape = tuple(scores_in(model.eval()(sample), classes).shape)
@@ -43,7 +56,7 @@ class Runner:
         self.outputs = shape[1]
         trial = copy_of(model).train()
         self.is_random = draws_numbers(lambda: trial(sample))
-        self.tensors = ModelTensors(model, after_a_pass=trial)
+        self.tensors = ModelTensors(model, trial, has_own_trainer)
         self.channels_last = sample.ndim == 4 and self._takes_channels_last()
         self._copies = threading.local()
 
@@ -53,7 +66,7 @@ class Runner:
 
     def loaded(self, state: State) -> nn.Module:
         """This thread's model, holding `state`."""
-        if not hasattr(self._copies, "model"):
+        if not hasattr(self._copies, "model") or self.tensors.keeps_unsaved_state:
             model = copy_of(self.model).to(self.device)
             self._copies.model = _channels_last(model) if self.channels_last else model
         return self.tensors.load(self._copies.model, state)
@@ -66,7 +79,7 @@ class Runner:
         """The model's whole state dict, frozen and shared tensors included, holding `state`."""
         entries = self.fresh(state).state_dict().items()
         return {
-            name: each.cpu().clone(memory_format=torch.contiguous_format)
+            name: each.to_dense().cpu().clone(memory_format=torch.contiguous_format)
             for name, each in entries
             if isinstance(each, Tensor)
         }
@@ -92,6 +105,14 @@ class Runner:
         except RuntimeError:
             return False
         return True
+
+
+def _takes(model: nn.Module, sample: Tensor) -> bool:
+    try:
+        copy_of(model).eval()(sample)
+    except RuntimeError:
+        return False
+    return True
 
 
 def _channels_last(model: nn.Module) -> nn.Module:

@@ -11,8 +11,8 @@ from agefl_sim.errors import InputError
 def scores_in(output: Any, classes: int) -> Tensor:
     """The output itself, its `logits`, or the scores among the items of a tuple or a dict.
 
-    Among several items the first with one column for each class wins, so that features which come
-    first are not taken for scores. With no such item, it is the first that has rows and columns.
+    Among several items the first with one column for each class counts, so that features which
+    come first are not taken for scores.
     """
     if isinstance(output, Tensor):
         return output
@@ -22,9 +22,11 @@ def scores_in(output: Any, classes: int) -> Tensor:
         return logits
     items = output.values() if is_dict else output if isinstance(output, tuple | list) else ()
     tables = [item for item in items if isinstance(item, Tensor) and item.ndim == 2]
+    if len(tables) > 1:
+        tables = [table for table in tables if table.shape[1] == classes]
     if not tables:
         raise InputError(
-            f"it returns a {type(output).__name__} that holds no scores; return a (samples, "
-            "classes) tensor, by itself, as `logits`, or in a tuple or a dict"
+            f"it returns a {type(output).__name__} in which no item is clearly the scores of "
+            f"{classes} classes; return them alone, or under the name `logits`"
         )
-    return next((table for table in tables if table.shape[1] == classes), tables[0])
+    return tables[0]

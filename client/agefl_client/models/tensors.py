@@ -3,7 +3,6 @@
 import copy
 import zlib
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -43,25 +42,35 @@ def _tensors_in(values: Iterable[Any]) -> Iterable[Tensor]:
 class ModelTensors:
     """Sorts a model's tensors by what training does to them. A shared tensor has one name.
 
-    Trained parameters travel both ways. Frozen ones never travel, since every node builds them
-    alike. Buffers are all sent down, and come back if they can change: those that a trial pass in
-    training mode changed, and any other that a job turns out to have changed.
+    Trained parameters travel both ways. Buffers are sent down, and come back if they can change:
+    those that a trial pass in training mode changed, and any other that a job has changed. Frozen
+    parameters never travel, since every node builds them alike. But one that the trial pass changed
+    is treated as a buffer, and so are all of them under a user's trainer, which may change any.
 
     Args:
         model: The model as it was built.
         after_a_pass: A copy of it that has made one pass in training mode.
+        has_own_trainer: Whether the user's own code trains it.
     """
 
-    def __init__(self, model: nn.Module, after_a_pass: nn.Module) -> None:
-        parameters, saved = dict(model.named_parameters()), model.state_dict()
+    def __init__(self, model: nn.Module, after_a_pass: nn.Module, has_own_trainer: bool) -> None:
+        tensors, saved = _by_name(model), model.state_dict()
+        parameters = dict(model.named_parameters())
         self.trained = [name for name, each in parameters.items() if each.requires_grad]
         if not self.trained:
             raise InputError("it has no parameter to train: every one is frozen")
-        self.frozen = {name: each for name, each in parameters.items() if not each.requires_grad}
-        self.buffers = [name for name, _ in model.named_buffers() if name in saved]
-        self.bits = {name: 8 * tensor.nbytes for name, tensor in _by_name(model).items()}
-        self.initial_state = _as_numpy(_by_name(model), [*self.trained, *self.buffers])
-        self.changing = self._changed_buffers(_by_name(after_a_pass), self.initial_state)
+        others = _as_numpy(tensors, [name for name in tensors if name not in self.trained])
+        changed = _changed(_by_name(after_a_pass), others)
+        self.changing = [name for name in changed if name in saved]
+        self.keeps_unsaved_state = len(changed) > len(self.changing)
+        """Whether a pass changes a buffer that is not in the state dict, and so never travels."""
+        frozen = [name for name in others if name in parameters and name not in changed]
+        frozen = [] if has_own_trainer else frozen
+        self.frozen_checksum = sum(zlib.crc32(others[name].tobytes()) for name in frozen)
+        """Differs between two processes that built different frozen parameters."""
+        self.buffers = [name for name in others if name in saved and name not in frozen]
+        self.initial_state = _as_numpy(tensors, self.trained) | {n: others[n] for n in self.buffers}
+        self.bits = {name: 8 * tensors[name].nbytes for name in self.initial_state}
 
     @property
     def usual_bits(self) -> int:
@@ -71,12 +80,6 @@ class ModelTensors:
     def bits_of(self, names: Iterable[str]) -> int:
         """The size of some tensors, in the model's own types."""
         return sum(self.bits[name] for name in names)
-
-    @cached_property
-    def frozen_checksum(self) -> int:
-        """Differs between two processes that built different frozen parameters."""
-        arrays = _as_numpy(self.frozen, self.frozen).values()
-        return sum(zlib.crc32(array.tobytes()) for array in arrays)
 
     def load(self, model: nn.Module, state: State) -> nn.Module:
         """Put `state` into a copy of the model, and return that copy."""
@@ -88,30 +91,28 @@ class ModelTensors:
     def update_from(self, model: nn.Module, start: State) -> State:
         """What a client uploads, once it has trained a copy of the model from `start`."""
         tensors = _by_name(model)
-        for name in self.frozen:
-            if tensors[name].requires_grad and not tensors[name].cpu().equal(self.frozen[name]):
-                raise RunError(
-                    f"training changed {name}, which was frozen when the model was built and so is "
-                    "not uploaded; build the model with it trainable, and freeze it in the trainer"
-                )
-        constant = [name for name in self.buffers if name not in self.changing]
-        changed = self._changed_buffers(tensors, {name: start[name] for name in constant})
+        constant = {name: start[name] for name in self.buffers if name not in self.changing}
+        changed = _changed(tensors, constant)
         state = _as_numpy(tensors, [*self.trained, *self.changing, *changed])
         for name, values in state.items():
             if values.shape != start[name].shape:
                 raise RunError(f"training left {name} with shape {values.shape}")
         return state
 
-    def _changed_buffers(self, tensors: dict[str, Tensor], before: State) -> list[str]:
-        now = _as_numpy(tensors, [name for name in self.buffers if name in before])
-        return [name for name, values in now.items() if values.tobytes() != before[name].tobytes()]
+
+def _changed(tensors: dict[str, Tensor], before: State) -> list[str]:
+    """Which of the tensors in `before` are no longer the same, to the bit."""
+    now = _as_numpy(tensors, before)
+    return [name for name, values in now.items() if values.tobytes() != before[name].tobytes()]
 
 
 def _by_name(model: nn.Module) -> dict[str, Tensor]:
-    return {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    """Its parameters and buffers, apart from sparse ones such as a graph's adjacency matrix."""
+    tensors = (*model.named_parameters(), *model.named_buffers())
+    return {name: tensor for name, tensor in tensors if tensor.layout == torch.strided}
 
 
-def _as_numpy(tensors: Any, names: Iterable[str]) -> State:
+def _as_numpy(tensors: dict[str, Tensor], names: Iterable[str]) -> State:
     """Copies of some tensors. numpy has no bfloat16, so that travels as float32, which holds it."""
     state = {}
     for name in names:

@@ -60,7 +60,11 @@ def _further_formulas() -> dict[Any, Any]:
     def bilinear(first: Any, weight: Any, *rest: Any, **options: Any) -> int:
         return 2 * first[0] * math.prod(weight)
 
-    return {
+    def quantized_linear(inputs: Any, *rest: Any, out_shape: Any, **options: Any) -> int:
+        return 2 * math.prod(inputs) * out_shape[-1]
+
+    names = ("linear", "linear_relu", "linear_dynamic", "linear_dynamic_fp16")
+    return {getattr(torch.ops.quantized, name): quantized_linear for name in names} | {
         aten.mv: with_a_vector,
         aten.dot: with_a_vector,
         aten.addmv: lambda bias, matrix, *rest, **options: with_a_vector(matrix),

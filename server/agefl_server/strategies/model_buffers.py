@@ -46,9 +46,9 @@ def refuse_if_private(strategy: Strategy, changing: Sequence[str]) -> None:
     """Refuse a model with buffers that change, if the strategy promises differential privacy."""
     if changing and traits.is_private(strategy):
         raise InputError(
-            f"learning.model: its buffer {changing[0]} changes with the clients' data, and would "
-            "be released with no clipping and no noise; under differential privacy use GroupNorm "
-            "or LayerNorm in place of BatchNorm"
+            f"learning.model: training changes its {changing[0]}, which is no trained parameter "
+            "and so would be released with no clipping and no noise; under differential privacy "
+            "use layers that keep no statistics, such as GroupNorm in place of BatchNorm"
         )
 
 

@@ -34,11 +34,15 @@ def with_calibrated_noise(strategy: Any) -> Any:
     One with a privacy accountant is left alone: Flower then insists on equal weights and on exactly
     `num_sampled_clients` updates, and so its own noise is right.
     """
-    if isinstance(strategy, traits.PRIVATE):
-        return strategy if getattr(strategy, "accountant", None) else CalibratedNoise(strategy)
-    if hasattr(strategy, "strategy") and not isinstance(strategy, CalibratedNoise):
-        strategy.strategy = with_calibrated_noise(strategy.strategy)
-    return strategy
+
+    def needs_it(layer: Any) -> bool:
+        return isinstance(layer, traits.PRIVATE) and not getattr(layer, "accountant", None)
+
+    for layer in list(traits.layers(strategy)):
+        for name, inner in traits.wrapped_by(layer).items():
+            if needs_it(inner) and not isinstance(layer, CalibratedNoise):
+                setattr(layer, name, CalibratedNoise(inner))
+    return CalibratedNoise(strategy) if needs_it(strategy) else strategy
 
 
 class CalibratedNoise(FedAvg):

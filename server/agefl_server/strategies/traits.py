@@ -26,11 +26,18 @@ FROM_THE_MEAN = (
 """These see the updates only through their weighted mean."""
 
 
-def layers(strategy: Any) -> Iterator[Any]:
-    """A strategy and those inside it. A wrapper keeps the next in `strategy`, as Flower's do."""
+def wrapped_by(strategy: Any) -> dict[str, Any]:
+    """The strategies that another keeps in its attributes, by their names."""
+    attributes = getattr(strategy, "__dict__", {}).items()
+    return {name: each for name, each in attributes if isinstance(each, flower.Strategy)}
+
+
+def layers(strategy: Any, outer: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """A strategy, and then those inside it."""
     yield strategy
-    if hasattr(strategy, "strategy"):
-        yield from layers(strategy.strategy)
+    for inner in wrapped_by(strategy).values():
+        if not any(inner is each for each in (*outer, strategy)):
+            yield from layers(inner, (*outer, strategy))
 
 
 def innermost(strategy: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from flwr.serverapp import strategy as flower
@@ -14,7 +15,7 @@ from agefl_server.settings import DEFAULT_OPTIONS, StalenessRule, wrapped_strate
 from agefl_server.strategies.damped import DampedAvg
 from agefl_server.strategies.model_buffers import refuse_if_private
 from agefl_server.strategies.privacy import with_calibrated_noise
-from agefl_server.strategies.traits import innermost
+from agefl_server.strategies.traits import innermost, layers
 from agefl_sim.errors import InputError, Note
 
 if TYPE_CHECKING:
@@ -53,12 +54,11 @@ def build_cache(
 
 def _never_wait_for_nodes(strategy: flower.Strategy, scenario: FederatedScenario) -> None:
     """Flower's strategies wait for ever for `min_…_nodes`, and no further device will ever join."""
-    sampler, devices = innermost(strategy), scenario.network.devices
-    fraction = getattr(sampler, "fraction_train", 1)
+    fraction = getattr(innermost(strategy), "fraction_train", 1)
     if not isinstance(fraction, int | float) or not 0 < fraction <= 1:
         raise InputError("strategy.options.fraction_train: must be above 0 and at most 1")
-    options = scenario.strategy.innermost[1]
-    for key in ("min_train_nodes", "min_available_nodes"):
+    options, devices = scenario.strategy.innermost[1], scenario.network.devices
+    for sampler, key in product(layers(strategy), ("min_train_nodes", "min_available_nodes")):
         if hasattr(sampler, key):
             is_chosen = key in options or getattr(sampler, key) != _FLOWERS_MINIMUM_NODES
             setattr(sampler, key, min(getattr(sampler, key), devices) if is_chosen else 1)
@@ -80,6 +80,11 @@ def _build(
         options = {"num_sampled_clients": scenario.network.devices} | options | {"strategy": inner}
     elif name == "QFedAvg":
         options = {"client_learning_rate": scenario.learning.learning_rate} | options
+    elif name == "MultiKrum":  # Flower's default of one node would make it Krum.
+        options = {"num_nodes_to_select": (scenario.selected_devices + 1) // 2} | options
+    elif name == "FedProx" and scenario.learning.trainer != "sgd":
+        note = 'FedProx is plain FedAvg unless your trainer applies config["proximal-mu"]'
+        warnings.warn(note, Note, stacklevel=1)
     elif name == "Bulyan" and "num_malicious_nodes" not in options:
         options["num_malicious_nodes"] = _malicious_nodes_for_bulyan(scenario)
     return instance(

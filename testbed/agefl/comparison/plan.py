@@ -21,15 +21,16 @@ from agefl.runfolder.folder import (
     write,
 )
 from agefl.runfolder.opened_files import OpenedFiles
+from agefl.runfolder.results import Results
 from agefl.scenario.arguments import MAX_WORKERS, count_of
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import SCENARIO_FILE, Experiment
 from agefl.scenario.ineffective_keys import refuse_ineffective_keys
-from agefl.scenario.modules import installed_version
+from agefl.scenario.modules import version_of_other_code
 from agefl.scenario.plugins import importable, user_modules_hidden
 from agefl.scenario.schema import IIoTScenario
 from agefl.training.agents import RoundAgent, agent_for, upper_bound
-from agefl_sim.errors import AgeflError, InputError, RunError
+from agefl_sim.errors import AgeflError, InputError, Note, RunError
 
 DEFAULT_SEEDS = 3
 DEFAULT_TARGET = 0.9
@@ -107,6 +108,7 @@ class Comparison:
                 FailedRuns,
                 stacklevel=3,
             )
+        self._note_a_limit_that_cut_in(folder)
         return {
             "kind": self.experiment.scenario.kind,
             "varied": list(self.vary),
@@ -139,6 +141,14 @@ class Comparison:
                     f"{changed} changed during the comparison, so its runs cannot be averaged; "
                     f"{resume_hint}, which does the outdated ones again"
                 )
+
+    def _note_a_limit_that_cut_in(self, folder: Path) -> None:
+        timed = [p.label for p in self.points if getattr(p.experiment.scenario, "stop_at_s", None)]
+        if timed:
+            runs = Results(folder).results
+            if len(short := runs[runs["label"].isin(timed) & (runs["ended_by"] == "rounds")]):
+                note = f"{len(short)} runs ended before stop_at_s; raise their limit, rounds"
+                warnings.warn(note, Note, stacklevel=1)
 
     def _bounds(self) -> dict[str, float | None]:
         """The upper bound on utility at each point of an IIoT comparison."""
@@ -194,6 +204,6 @@ def _folder_name(variant: str, *experiments: Experiment | None) -> str:
         modules = {name: module.source for name, module in experiment.modules.items()}
         for name, content in sorted((pack(experiment) | modules).items()):
             digest.update(name.encode() + content)
-        digest.update(repr(list(map(installed_version, experiment.plugin_modules))).encode())
+        digest.update(repr(list(map(version_of_other_code, experiment.plugin_modules))).encode())
     slug = "-".join(re.findall("[a-z0-9]+", variant.lower()))[:40] or "variant"
     return f"{slug}-{digest.hexdigest()[:10]}"

@@ -14,9 +14,10 @@ import safetensors.numpy
 
 from agefl.runfolder.folder import Summary, write, write_summary
 from agefl.runfolder.opened_files import OpenedFiles
-from agefl.runfolder.snapshot.kinds import UnsavableError, module_generators
+from agefl.runfolder.snapshot.kinds import UnsavableError
 from agefl.runfolder.snapshot.loading import Loader
 from agefl.runfolder.snapshot.saving import Saver
+from agefl.runfolder.snapshot.variables import Variables
 from agefl.scenario.formats import FORMAT, require_readable
 from agefl_sim.errors import InputError, Note
 
@@ -59,7 +60,8 @@ class Checkpoints:
         """
         names = (module.name for module in self.opened.modules.values())
         modules = [sys.modules[name] for name in names if name in sys.modules]
-        self.state, self.flush = state | {"globals": module_generators(modules)}, flush
+        variables = Variables(modules, self.opened.experiment.objects.values())
+        self.state, self.flush = state | {"variables": variables}, flush
         if self.path.exists():
             self._restore()
 

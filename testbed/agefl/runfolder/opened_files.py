@@ -2,12 +2,14 @@
 
 Python's audit hooks report every file that Python code opens and every folder that it lists. A
 library that opens files from C or Rust, such as h5py, is not reported. So any file whose name
-stands in the settings or in a plug-in's source counts as read too.
+stands in the settings or in a plug-in's source counts as read too, unless it changes during the
+run, which shows it to be the run's own output.
 """
 
 import hashlib
 import json
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping
@@ -19,10 +21,11 @@ from typing import Any, Self
 
 from agefl.runfolder.folder import write
 from agefl.scenario.bundle import named_files
-from agefl.scenario.experiment import Experiment
+from agefl.scenario.experiment import Experiment, is_npz
 from agefl.scenario.modules import is_installed, quoted_in
 
 RECORD_FILE = "inputs/opened.json"
+_FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w{0,11}")
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/")
 _NEVER_INPUT = ("__pycache__", "runs")
 
@@ -40,6 +43,7 @@ class OpenedFiles:
         self.digests: Digests = {}
         self._ignored: set[Path] = set()
         self._saved: Digests = {}
+        self._named: dict[Path, tuple[int, ...]] = {}  # not seen to be opened, with their versions
 
     @contextmanager
     def watching(self) -> Iterator[Self]:
@@ -47,10 +51,15 @@ class OpenedFiles:
         experiment = self.experiment
         # These are copied into the folder, and checked against their copies.
         self._ignored |= set(named_files(experiment).values())
-        quoted = [text for module in self.modules.values() for text in quoted_in(module)]
-        for name in (*self.modules, *_strings_in(experiment.values), *quoted):
-            if os.path.isfile(name):  # noqa: PTH113  (pathlib raises for a name that is too long)
-                self.note_read(name)
+        dataset = experiment.values.get("learning", {}).get("dataset")
+        for name in [*self.modules, dataset] if is_npz(dataset) else self.modules:
+            self.note_read(name)
+        for name in _strings_in(experiment.values):
+            self.note_named(name)
+        for module in self.modules.values():
+            for name in quoted_in(module):
+                self.note_named(name)
+                self.note_named(str(module.path.parent / name))
         if experiment.plugin_modules or experiment.objects or "learning" in experiment.values:
             _install_the_hook()
         _watching.append(self)
@@ -67,6 +76,7 @@ class OpenedFiles:
 
     def save(self) -> None:
         """Bring the folder's record up to date."""
+        self._ignored |= {path for path, was in dict(self._named).items() if _version(path) != was}
         digests = self._saved | dict(self.digests)
         digests = {name: digests[name] for name in sorted(digests) if self._is_input(name)}
         if digests != self._saved or (not digests and (self.folder / RECORD_FILE).exists()):
@@ -77,8 +87,15 @@ class OpenedFiles:
         if name.endswith(".pyc"):
             with suppress(ValueError):
                 name = source_from_cache(name)
+        self._named.pop(Path(name).absolute(), None)
         if name not in self.digests and self._is_input(name):
             self.digests[name] = self._digest(name)
+
+    def note_named(self, name: str) -> None:
+        """A file that a library may read, or write, or look for, with no audit event."""
+        if name not in self.digests and (os.path.isfile(name) or _FILE_NAME.fullmatch(name)):  # noqa: PTH113
+            self.note_read(name)
+            self._named[Path(name).absolute()] = _version(Path(name))
 
     def note_written(self, name: str) -> None:
         """A file that the run writes, such as a log or a cache, is no input even if it is read."""
@@ -103,8 +120,7 @@ class OpenedFiles:
             if path.is_dir():
                 return hashlib.sha256(repr(sorted(self._listing(path))).encode()).hexdigest()
             if path.is_file():
-                status = path.stat()
-                return _file_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                return _file_digest(path, *_version(path))
         return None
 
     def _listing(self, folder: Path) -> Iterator[str]:
@@ -112,6 +128,14 @@ class OpenedFiles:
             is_output = path.name in _NEVER_INPUT or self.folder.is_relative_to(path)
             if not is_output and not path.name.startswith("."):
                 yield path.name
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    """Changes whenever a file is written; empty if there is none."""
+    with suppress(OSError, ValueError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return ()
 
 
 @lru_cache(maxsize=4096)
@@ -139,7 +163,7 @@ def _install_the_hook() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "os.listdir", "os.scandir") or not _watching:
+    if event not in ("open", "os.listdir", "os.scandir", "sqlite3.connect") or not _watching:
         return
     if isinstance(arguments[0], int) or getattr(_in_the_hook, "busy", False):
         return
@@ -147,7 +171,9 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     try:
         name = os.fsdecode(arguments[0] or ".")
         for files in _watching:
-            if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT):
+            if event == "sqlite3.connect":
+                files.note_named(name)
+            elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT):
                 files.note_written(name)
             elif (event == "open" and not Path(name).is_dir()) or _is_asked_for_by_a_plug_in():
                 files.note_read(name)

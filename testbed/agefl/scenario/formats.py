@@ -35,6 +35,7 @@ _FLOWERS_DEFAULTS: dict[str, Values] = {
     "FedAvgM": {"server_momentum": 0.0},
     "FedProx": {"proximal_mu": 0.0},
     "Bulyan": {"num_malicious_nodes": 0},
+    "MultiKrum": {"num_nodes_to_select": 1},
     "FedAdam": {"eta": 0.1},
     "FedAdagrad": {"eta": 0.1},
 }

@@ -4,6 +4,7 @@ import ast
 import site
 import sys
 import sysconfig
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib.util import resolve_name
@@ -33,7 +34,9 @@ def own_modules(names: Iterable[str], folders: Sequence[Path]) -> dict[str, Modu
     waiting, modules = list(names), dict[str, Module]()
     while waiting:
         parts = waiting.pop().split(".")
-        if parts[0] in _OUR_PACKAGES or not all(part and Path(part).name == part for part in parts):
+        if parts[0] in (*_OUR_PACKAGES, "__main__") or not all(
+            part and Path(part).name == part for part in parts
+        ):
             continue
         stems = ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
         for relative in (stem + ending for stem in stems for ending in (".py", "/__init__.py")):
@@ -52,8 +55,16 @@ def is_installed(path: Path) -> bool:
     return f"{path.absolute()}/".startswith(_installed_folders())
 
 
-def installed_version(name: str) -> list[tuple[int, int]]:
-    """The size and the time of each source file in the installed package that holds a module."""
+def version_of_other_code(name: str) -> object:
+    """Changes with a plug-in's module that `own_modules` does not find.
+
+    That is an installed one, or the calling program. A notebook has no file to tell by, so there it
+    is new every time.
+    """
+    if name == "__main__":
+        file = Path(getattr(sys.modules[name], "__file__", ""))
+        source = file.read_bytes() if file.is_file() else None
+        return (source, own_modules(_imports(source, ""), ())) if source else uuid.uuid4()
     top = name.partition(".")[0]
     roots = [Path(root) for root in sys.path if is_installed(Path(root))]
     files = [

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -12,7 +13,7 @@ from typing import Any
 
 from agefl.scenario.experiment import OBJECT_PREFIX, Experiment
 from agefl.scenario.modules import Module, is_installed
-from agefl_sim.errors import InputError, blame
+from agefl_sim.errors import InputError, Note, blame
 from agefl_sim.seeds import derive, seed_globals
 from agefl_sim.settings import suggest
 
@@ -62,6 +63,7 @@ def importable(experiment: Experiment) -> Iterator[None]:
     if not experiment.plugin_modules:
         yield
         return
+    _note_outdated_imports(experiment.modules.values())
     finder, folders = _AsFirstRead(experiment.modules.values()), list(map(str, experiment.folders))
     known = set(sys.modules)
     sys.path[:0] = folders
@@ -84,6 +86,15 @@ def user_modules_hidden(experiment: Experiment) -> Iterator[None]:
         yield
     finally:
         sys.modules.update(hidden)
+
+
+def _note_outdated_imports(modules: Iterable[Module]) -> None:
+    """Python goes on using a module that the caller has imported, even after its file is edited."""
+    for module in modules:
+        compiled = Path(getattr(sys.modules.get(module.name), "__cached__", None) or "")
+        if compiled.is_file() and compiled.stat().st_mtime < module.path.stat().st_mtime:
+            note = f"{module.path} was edited after your program imported it. The run uses the old "
+            warnings.warn(f"{note}code, but stores the new; reload it first", Note, stacklevel=1)
 
 
 def _forget(names: Iterable[str]) -> dict[str, Any]:

@@ -15,26 +15,12 @@ from agefl_sim.settings import Settings
 
 SEQUENCES = (list, tuple, set, frozenset, deque)
 MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
-_MUTABLE = (list, set, deque, *MAPPINGS, np.random.Generator, np.random.RandomState, random.Random)
 FLOWER_RECORDS = ("ArrayRecord", "MetricRecord", "ConfigRecord", "RecordDict")
-_LIBRARIES = ("agefl", "flwr", "torch", "builtins", "abc", "typing")
 _TORCH_STATE_DICT = "torch.nn.modules.module:Module.state_dict"
 
 
 class UnsavableError(Exception):
     """Some state has no plain form. The message says where it is."""
-
-
-def module_generators(modules: list[ModuleType]) -> dict[str, Any]:
-    """The random generators among some modules' global variables."""
-    kinds = (np.random.Generator, random.Random)
-    return {
-        f"{module.__name__}.{name}": value
-        for module in modules
-        for name, value in vars(module).items()
-        if isinstance(value, kinds)
-        or name_of(type(value)).endswith((":RandomState", "torch._C:Generator"))
-    }
 
 
 def state_access(value: Any) -> Any:
@@ -50,17 +36,6 @@ def state_access(value: Any) -> Any:
         if method and hasattr(value, setter) and name_of(method) != _TORCH_STATE_DICT:
             return getattr(value, getter), getattr(value, setter)
     return None
-
-
-def class_state_of(value: Any) -> dict[str, Any]:
-    """The class attributes of a user's object that can change in place, such as a shared list."""
-    return {
-        name: item
-        for kind in type(value).__mro__
-        if not kind.__module__.startswith(_LIBRARIES)
-        for name, item in vars(kind).items()
-        if type(item) in _MUTABLE and not name.startswith("__")
-    }
 
 
 def owner_of(value: Any) -> Any:

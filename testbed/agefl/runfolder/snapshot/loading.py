@@ -15,7 +15,6 @@ from agefl.runfolder.snapshot.kinds import (
     MAPPINGS,
     SEQUENCES,
     UnsavableError,
-    class_state_of,
     inside,
     is_constant,
     name_of,
@@ -93,12 +92,11 @@ class Loader:
                 return getattr(self.load(owner, owner_of(fresh), where), name)
             case "constant", [name] if is_constant(fresh) and name == name_of(fresh):
                 return fresh
-            case "object", [kind, class_state, attributes]:
+            case "object", [kind, attributes]:
                 if kind != name_of(type(fresh)):
                     if not dataclasses.is_dataclass(made := _class(kind, fresh)):
                         raise _made_during_the_run(where)
                     fresh = self._made[-1] = object.__new__(made)  # type: ignore[arg-type]
-                self.load(class_state, class_state_of(fresh), where)
                 self.load(attributes, vars(fresh), where)
                 return fresh
         raise _made_during_the_run(where)

@@ -1,5 +1,6 @@
 """From objects to plain data."""
 
+import math
 import sys
 from enum import Enum
 from functools import partial
@@ -13,7 +14,6 @@ from agefl.runfolder.snapshot.kinds import (
     MAPPINGS,
     SEQUENCES,
     UnsavableError,
-    class_state_of,
     inside,
     is_constant,
     is_plain_object,
@@ -24,14 +24,22 @@ from agefl.runfolder.snapshot.kinds import (
 
 
 class Saver:
-    """Turns objects into JSON values and a list of byte strings. Shared objects stay shared."""
+    """Turns objects into JSON values and a list of byte strings. Shared objects stay shared.
 
-    def __init__(self) -> None:
+    It refuses more than `most_values` in all, counting each byte of an array as one.
+    """
+
+    def __init__(self, most_values: float = math.inf) -> None:
         self.blobs: list[bytes] = []
+        self._room = most_values
         self._seen: dict[int, tuple[int, Any]] = {}
+        self._views: dict[int, list[Any]] = {}  # by the id of the array that owns their memory
 
     def save(self, value: Any, where: str) -> Any:
         """`value` itself if JSON has it, or else a tag and its parts. `where` is for messages."""
+        self._room -= len(value) if type(value) is bytes else 1
+        if self._room < 0:
+            raise UnsavableError(f"{where} is too large")
         if value is None or type(value) in (bool, int, float, str):
             return value
         if id(value) in self._seen:
@@ -54,6 +62,10 @@ class Saver:
             return ["enum", name_of(kind), value.name]
         if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind not in "OV":
             shape = value.shape if kind is np.ndarray else None
+            views = self._views.setdefault(id(value if value.base is None else value.base), [])
+            if any(np.shares_memory(value, view) for view in views):
+                raise UnsavableError(f"{where} shares its memory with another array")
+            views.append(value)
             return ["array", value.dtype.str, shape, self.save(value.tobytes(), where)]
         if name_of(kind) in ("torch:Tensor", "torch.nn.parameter:Parameter") and value.is_leaf:
             as_bytes = value.detach().cpu().contiguous().view(-1).view(sys.modules["torch"].uint8)
@@ -93,9 +105,4 @@ class Saver:
             return ["constant", name_of(value)]
         if not is_plain_object(value):
             raise UnsavableError(f"{where} is a {type(value).__name__}, which cannot be saved")
-        return [
-            "object",
-            kind,
-            self.save(class_state_of(value), where),
-            self.save(vars(value), where),
-        ]
+        return ["object", kind, self.save(vars(value), where)]
