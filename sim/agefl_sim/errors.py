@@ -53,3 +53,7 @@ def blame(culprit: str, kind: type[AgeflError] = RunError) -> Iterator[None]:
         raise type(error)(f"{culprit}: {error}") from None
     except (Exception, SystemExit) as error:
         raise kind(f"{culprit} raised {describe(error)}") from None
+
+
+class Note(UserWarning):
+    """Something that the user should know, although the command goes on."""

@@ -1,39 +1,79 @@
 """The settings of `[traces]`. docs/settings.md gives each one's meaning."""
 
+import glob
+from itertools import islice
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from agefl_sim.settings import KeyedError, Settings
 
-Column = Annotated[int, Field(ge=0)] | str
+TIME_KEYS = ("time_s", "time_ms")
+VALUE_KEYS = ("snr_db", "rate_mbps", "rate_kbps", "rate_bps", "bytes")
+INTERVAL_KEYS = ("interval_s", "interval_ms")
+MAX_FILES = 10_000
+"""For one folder or pattern."""
+
+HeaderOrNumber = Annotated[int, Field(ge=0)] | str
 
 
 class Traces(Settings):
     """Measured channels. Each key names a unit, and its value a column."""
 
     files: Annotated[list[str], Field(min_length=1)]
+    """Plain files: folders and patterns are replaced by their files."""
     format: Literal["table", "mahimahi"] = "table"
-    time_s: Column | None = None
-    time_ms: Column | None = None
+    time_s: HeaderOrNumber | None = None
+    time_ms: HeaderOrNumber | None = None
     time_format: str | None = None
-    rate_mbps: Column | None = None
-    rate_kbps: Column | None = None
-    rate_bps: Column | None = None
-    snr_db: Column | None = None
+    rate_mbps: HeaderOrNumber | None = None
+    rate_kbps: HeaderOrNumber | None = None
+    rate_bps: HeaderOrNumber | None = None
+    snr_db: HeaderOrNumber | None = None
+    bytes: HeaderOrNumber | None = None
+    interval_s: HeaderOrNumber | None = None
+    interval_ms: HeaderOrNumber | None = None
 
-    def given(self, *prefixes: str) -> list[str]:
-        """The keys that are set, among those that start with `prefixes`."""
-        return [key for key, value in self if key.startswith(prefixes) and value is not None]
+    def given(self, *keys: str) -> list[str]:
+        """Those of `keys` that are set."""
+        return [key for key in keys if getattr(self, key) is not None]
+
+    @field_validator("files")
+    @classmethod
+    def _expand_folders_and_patterns(cls, entries: list[str]) -> list[str]:
+        try:
+            return [file for entry in entries for file in _files_of(entry)]
+        except OSError as error:
+            raise ValueError(f"{error.filename!s:.200}: {error.strerror}") from None
 
     @model_validator(mode="after")
     def _names_its_columns(self) -> Self:
-        times, values = self.given("time_s", "time_ms"), self.given("rate", "snr")
         if self.format == "mahimahi":
-            if times or values:
-                raise KeyedError((times + values)[0], "a mahimahi file has no columns to name")
-        elif len(times) != 1:
-            raise KeyedError("time_s", "give exactly one of time_s and time_ms")
-        elif len(values) != 1:
-            raise KeyedError("snr_db", "give exactly one of snr_db, rate_mbps, rate_kbps, rate_bps")
+            if idle := self.given(*TIME_KEYS, "time_format", *VALUE_KEYS, *INTERVAL_KEYS):
+                problem = "has no effect on a mahimahi file, which has no columns to name"
+                raise KeyedError(idle[0], f'{problem}; it needs traces.format = "table"')
+            return self
+        if self.bytes is None and (idle := self.given(*INTERVAL_KEYS)):
+            raise KeyedError(idle[0], "has no effect without traces.bytes")
+        for keys in (TIME_KEYS, VALUE_KEYS, *[INTERVAL_KEYS] * (self.bytes is not None)):
+            if len(self.given(*keys)) != 1:
+                raise KeyedError(keys[0], f"give exactly one of {', '.join(keys)}")
         return self
+
+
+def _files_of(entry: str) -> list[str]:
+    """The files of a folder, at any depth, or of a pattern: sorted, and without hidden ones."""
+    path = Path(entry)
+    # The part of the path that exists is taken literally, even if a name in it holds `[`.
+    root = next(part for part in (path, *path.parents) if part.exists())
+    if root == path and path.is_dir():
+        pattern = "**"
+    elif glob.escape(pattern := str(path.relative_to(root))) == pattern:
+        return [entry]  # A file. If it is absent, reading it says so.
+    # Unlike Path.glob, this leaves out hidden files, such as .DS_Store.
+    matches = (root / name for name in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
+    files = sorted({str(file) for file in islice(filter(Path.is_file, matches), MAX_FILES + 1)})
+    if not 0 < len(files) <= MAX_FILES:
+        raise ValueError(f"{entry} gives {f'over {MAX_FILES:,}' if files else 'no'} files")
+    return files
