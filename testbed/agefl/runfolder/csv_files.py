@@ -13,6 +13,9 @@ from agefl_sim.errors import InputError
 # A spreadsheet would run a cell that starts like this, so it gets a leading apostrophe.
 _FORMULA = re.compile(r"^(?=\s*[=+\-@]|['\t\r])")
 _TEXT_COLUMNS = ("variant", "label", "reference", "fate", "reason", "error")
+# Before 3.1, pandas may lose a float's last digit by default. From 3.1, it warns of this option.
+_PANDAS = tuple(int(number) for number in pd.__version__.split(".")[:2])
+_EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
 def to_csv(table: pd.DataFrame, header: bool = True) -> bytes:
@@ -20,8 +23,8 @@ def to_csv(table: pd.DataFrame, header: bool = True) -> bytes:
     safe = table.copy(deep=False)
     for name in table.columns:
         if table[name].dtype.kind == "O" and not isinstance(table[name].dtype, pd.CategoricalDtype):
-            safe[name] = table[name].map(_defused, na_action="ignore")
-    names = [_defused(name) for name in table.columns] if header else False
+            safe[name] = table[name].map(_escaped, na_action="ignore")
+    names = [_escaped(name) for name in table.columns] if header else False
     return safe.to_csv(index=False, header=names, lineterminator="\n").encode()
 
 
@@ -34,20 +37,21 @@ def read_csv(path: Path, rows: int | None = None) -> pd.DataFrame:
             dtype=dict.fromkeys(_TEXT_COLUMNS, str),
             keep_default_na=False,
             na_values=[""],
+            **_EXACT_FLOATS,
         )
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read: {error}") from None
     for name in table.columns:
         if pd.api.types.is_string_dtype(table[name].dtype) and name != "fate":
-            table[name] = table[name].map(_restored, na_action="ignore")
+            table[name] = table[name].map(_unescaped, na_action="ignore")
     return table
 
 
-def _defused(cell: Any) -> Any:
+def _escaped(cell: Any) -> Any:
     return _FORMULA.sub("'", cell) if isinstance(cell, str) else cell
 
 
-def _restored(cell: Any) -> Any:
+def _unescaped(cell: Any) -> Any:
     return cell.removeprefix("'") if isinstance(cell, str) else cell
 
 
