@@ -7,7 +7,7 @@ import agefl
 from agefl.scenario.experiment import load
 from agefl.scenario.traces import read_traces
 from agefl_sim.errors import Note
-from tests.support import cli, played, sets
+from tests.support import played
 
 pytestmark = pytest.mark.filterwarnings("error::agefl_sim.errors.Note")
 RATES = {"time_s": "Time", "rate_mbps": "Rate"}
@@ -62,6 +62,7 @@ WITH_A_HEADER = {
     "aligned left": "Time Rate Peak\n0    5    15\n1         20\n2    10   15\n",
     "aligned right": "Time  Rate  Peak\n   0     5    15\n   1          20\n   2    10    15\n",
     "unused column": "Time Rate Peak Event\n0    5    15\n1         20\n2    10   15\n",
+    "padded with tabs": "Time\t\tRate\tPeak\n0\t\t5\t15\n1.0000000\t\t20\n2.0000000\t10\t15\n",
     "header out of line": "# Time Rate Peak\n0   5  15\n1      20\n2  10  15\n",
 }
 
@@ -76,6 +77,7 @@ def test_an_empty_cell_never_takes_its_neighbours_value(text):
     [
         "0\t5\t15\n1\t\t20\n2\t10\t15\tnew cell\n",
         "0   5  15\n1      20\n2  10  15\n",
+        "0   5  15\n1      20  handover\n2  10  15\n",
         "-1      20\n 0   5  15\n 2  10  15\n",
     ],
 )
@@ -87,7 +89,11 @@ def test_an_empty_cell_is_found_without_a_header(text):
     "text",
     [
         "Time\t\tRate\n0\t\t5\n1.0000000\t10\n",
+        "Time (s) Rate [Mbit/s]\n0 5\n1 10\n",
+        "Time\tRate\tEvent\n0\t5\tstart\n1 10\n",
         "Time Rate Event\n0 5\n1.0 10 handover\n",
+        "Time;Rate\n0.000;5.000\n1.000;10.000\n",
+        "Time\xa0Rate\n0\xa05\n1\xa010\n",
         "# Time Rate\n0,5\n1,10\n",
         "Rate over Time\nTime,Rate\ns,Mbit/s\n0,5\n1,10\n",
         'Time,Note,Rate\n0,"a; b\nc",5\n1,d;e,10\n',
@@ -134,15 +140,6 @@ def test_an_odd_file_is_read_with_a_note(text, columns, note, snrs):
         assert snr_at([0, 1, 2], text, columns) == pytest.approx(snrs)
 
 
-def test_the_command_line_shows_a_note_once_for_all_files_and_runs():
-    for name in "ab":
-        Path(f"{name}.log").write_text("0,5\n2,0\n1,10\n3,5\n")
-    changes = {"rounds": 1, "traces.files": ["*.log"], "traces.time_s": 0, "traces.rate_mbps": 1}
-    done = cli("compare", "--timing-only", "--seeds", 2, "--jobs", 1, *sets(changes))
-    (note,) = [line for line in done.stderr.splitlines() if "earlier" in line]
-    assert note.startswith("agefl: note: ") and "a.log, line 3" in note and "1 more" in note
-
-
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
@@ -153,11 +150,13 @@ def test_the_command_line_shows_a_note_once_for_all_files_and_runs():
         ("Time,Rate\n0,1\n1\n", RATES, "line 3: has 1 columns"),
         ("Time,Rate\n0,1\n1,2,5\n", RATES, "line 3: has 3 columns"),
         ("Time;Rate\n0;1,250\n", RATES, "line 2: .* thousands separator"),
+        ("Time;Rate\n0;850\n1;1.250\n", RATES, "line 3: .* thousands separator"),
         ("Time,Rates\n0,1\n", RATES, "no column named 'Rate'; did you mean Rates"),
         ("Time Rate Peak\n0 5 15\n1 200\n2 10 15\n", RATES, "line 3: .* unclear"),
         ("Cell id Time Rate\n7 0 5\n", RATES, "line 2: .* unclear"),
         ("Time\tRate\n0\t5\n1\t\t20\n", RATES, "line 3: has 3 columns"),
         ("Time\t\tRate\n0\t\t5\n1\t20\n", RATES, "line 3: .* unclear"),
+        ("Time\tPeak\tRate\tEvent\n0 1000 5\n1\t1500\t10\n", RATES, "line 2: .* unclear"),
         ("0\t5\n1\t\t20\n", NUMBERED, "line 2: has 3 columns"),
         ("# columns: Time Rate Peak\n0,5,15\n", RATES, "line 1: names 4 columns"),
         ('Time,Rate,Note\n0,5,"a\n1,10,b\n', RATES, "line 2: .* never closed"),

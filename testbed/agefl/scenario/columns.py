@@ -12,7 +12,8 @@ from agefl.scenario.text_table import MISSING, TextTable
 from agefl_sim.arrays import Bools, Floats
 from agefl_sim.errors import InputError
 
-_MIGHT_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+_MIGHT_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,.]\d{3})+")
+_WITH_A_POINT = re.compile(r"[-+]?\d*\.\d+")
 _MAX_NUMBER = 1e19
 """Above any 64-bit timestamp, and small enough to keep products finite."""
 
@@ -24,6 +25,8 @@ class Column:
     path: Path
     lines: list[int]
     cells: list[str]
+    point_is_unclear: bool
+    """Whether a point in this table might separate thousands."""
 
     def about(self, row: int, problem: str) -> str:
         """A message that names a cell's file, line and text."""
@@ -38,13 +41,16 @@ class Column:
         """The cells as finite numbers, written with a decimal point or a decimal comma.
 
         Raises:
-            InputError: A cell is no number, or its comma might separate thousands.
+            InputError: A cell is no number, or its comma or point might separate thousands.
         """
         with_comma = [row for row, cell in enumerate(self.cells) if "," in cell]
         unclear = all(_MIGHT_BE_THOUSANDS.fullmatch(self.cells[row]) for row in with_comma)
         if with_comma and (unclear or any("." in cell for cell in self.cells)):
             problem = "may hold a thousands separator; write it as 1234.5"
             raise InputError(self.about(with_comma[0], problem))
+        if self.point_is_unclear:
+            problem = "may hold a thousands separator; remove it, or put commas between the columns"
+            self.require(np.array(["." not in cell for cell in self.cells]), problem)
         numbers = np.fromiter(map(_number, self.cells), float)
         self.require(~np.isnan(numbers), "is not a number")
         self.require(np.abs(numbers) < _MAX_NUMBER, "is too large")
@@ -74,7 +80,12 @@ def read_columns(
             picked += cells
     if not lines:
         raise InputError(f"{path}: has no row with a value in the columns {list(wanted)}")
-    return [Column(path, lines, picked[index :: len(wanted)]) for index in range(len(wanted))]
+    # Spreadsheets write semicolons in countries where 9.000 is nine thousand.
+    point_is_unclear = table.separator == ";" and all(
+        map(_MIGHT_BE_THOUSANDS.fullmatch, filter(_WITH_A_POINT.fullmatch, picked))
+    )
+    count = len(wanted)
+    return [Column(path, lines, picked[index::count], point_is_unclear) for index in range(count)]
 
 
 def _number(cell: str) -> float:

@@ -28,7 +28,7 @@ _MAX_PADDING = 10
 """Fixed-width lines are about equally long: the longest is at most this many times the mean."""
 _BLANK_OR_COMMENT = re.compile(r'\s*#|sep=|[\s,;|"\x1a]*$')
 _STARTS_LIKE_A_NUMBER = re.compile(r"[-+−]?[.,]?\d")
-_WORD = re.compile(r"\S+")
+_UNIT = re.compile(r"\(.*\)|\[.*\]")
 
 Row = tuple[int, list[str]]
 """A line's number, from 1, and its cells."""
@@ -43,7 +43,7 @@ class TextTable:
     def __init__(
         self, path: Path, text: str, wanted: Sequence[int | str], width: int | None
     ) -> None:
-        self.path, self.lines = path, text.split("\n")
+        self.path, self.lines = path, text.replace("\N{NO-BREAK SPACE}", " ").split("\n")
         names = [name for name in wanted if isinstance(name, str)]
         top, separator, self.header = self._find_header(names) if names else (0, _SPACES, [])
         self.header_line = self.lines[top - 1] if names else ""
@@ -70,8 +70,13 @@ class TextTable:
 
     def rows(self) -> Iterator[Row]:
         """The wanted cells of each row; an empty cell is ""."""
-        is_spaced = self.separator == _SPACES or self._is_padded_with_tabs()
-        for line, cells in self._spaced_rows() if is_spaced else self._separated_rows():
+        if self.separator == _SPACES:
+            rows = self._spaced_rows(_TAB_STOPS[0])
+        elif self.separator == "\t" and (tab_stop := self._padding_tab_stop()):
+            rows = self._spaced_rows(tab_stop)
+        else:
+            rows = self._separated_rows()
+        for line, cells in rows:
             if len(cells) <= max(self.places):
                 raise self._error(line, f"has {len(cells)} columns, not {max(self.places) + 1}")
             yield line, [cells[place] for place in self.places]
@@ -85,6 +90,8 @@ class TextTable:
                 break
             for separator in (*_SEPARATORS, _SPACES):
                 cells = self._cells(line, text.lstrip("# "), separator)
+                if separator == _SPACES:  # "rate (Mbit/s)" is one column.
+                    cells = [cell for cell in cells if cell in names or not _UNIT.fullmatch(cell)]
                 header = [_folded(cell) for cell in cells]
                 seen += cells
                 # A later line wins, unless it is mere words and the earlier has separators.
@@ -114,7 +121,8 @@ class TextTable:
         for index, text in enumerate(self.lines):
             separator = self.separator if self.separator in text else _SPACES
             cells = self._cells(index + 1, text, separator)
-            wanted = [cells[place] for place in self.places if place < len(cells)]
+            # A title may hold a number, but with a header the titles are already gone.
+            wanted = cells if self.header else [cells[at] for at in self.places if at < len(cells)]
             if any(map(_STARTS_LIKE_A_NUMBER.match, wanted)) and not cells[0].endswith(":"):
                 return cells
             self.lines[index] = ""
@@ -123,8 +131,6 @@ class TextTable:
     def _separated_rows(self) -> Iterator[Row]:
         has_tabs, needed = self.separator == "\t", max(self.places) + 1
         for line, cells in self._split(self.separator):
-            if len(cells) == 1 and len(words := cells[0].split()) == self.width:
-                cells = words  # a line that was typed with spaces
             if any(cells[self.width :]):
                 if not has_tabs or self.is_width_known or "" in cells[:needed]:
                     raise self._error(line, f"has {len(cells)} columns, not {self.width}")
@@ -135,48 +141,48 @@ class TextTable:
                 cells += [""] * (needed - len(cells))
             yield line, cells
 
-    def _is_padded_with_tabs(self) -> bool:
-        """Whether rows differ in their count of tabs only so as to line up on the screen."""
-        lines = [line for line in (self.header_line, *self.lines) if line]
-        if self.separator != "\t" or len({line.rstrip().count("\t") for line in lines}) == 1:
-            return False
+    def _padding_tab_stop(self) -> int | None:
+        """The width of a tab, if tabs stand in for spaces and do not each end a cell."""
+        lines = [line.rstrip() for line in (self.header_line, *self.lines) if line]
+        if any("\t" not in line and _SPACES in line for line in lines[bool(self.header) :]):
+            return _TAB_STOPS[0]
+        for stop in _TAB_STOPS if any("\t\t" in line for line in lines) else ():
+            # Padding reaches one position on the screen with different numbers of tabs.
+            starts = {start for line in lines for start in _cell_starts(line, stop)}
+            positions = {position for _, position in starts}
+            if len(positions) < len(starts) and len(positions) <= max(starts)[0]:
+                return stop
+        return None
 
-        def starts(line: str, stop: int) -> list[int]:
-            return [word.start() for word in _WORD.finditer(line.expandtabs(stop))]
-
-        return any("\t\t" in line for line in lines) and any(
-            all(starts(line, stop) == starts(lines[0], stop) for line in lines)
-            for stop in _TAB_STOPS
-        )
-
-    def _spaced_rows(self) -> Iterator[Row]:
-        counts = {len(cells) for _, cells in self._split(_SPACES)}
-        width = max(counts, default=0)
-        if self.is_width_known:
-            width = sum(map(bool, self.header)) or self.width
-            if self.header:
-                self.places = [sum(map(bool, self.header[:place])) for place in self.places]
-        if counts <= {width}:
-            yield from self._split(_SPACES)
-        elif aligned := self._fixed_width_rows(width):
+    def _spaced_rows(self, tab_stop: int) -> Iterator[Row]:
+        shapes = {(len(cells), _is_number(cells[-1])) for _, cells in self._split(_SPACES)}
+        width = self.width if self.is_width_known else max(shapes, default=[0])[0]
+        if self.header:  # Padding gives a header empty cells, which are no columns.
+            self.places = [sum(map(bool, self.header[:place])) for place in self.places]
+            width = self.filled
+        is_regular = len(shapes) == 1 and min(shapes)[0] == width
+        if shapes and not is_regular and (aligned := self._fixed_width_rows(width, tab_stop)):
             yield from aligned
-        else:  # A row may still lack a remark at its end, if all its numbers are in their places.
-            full = next((cells for _, cells in self._split(_SPACES) if len(cells) == width), [])
-            for line, cells in self._split(_SPACES):
-                if len(cells) != width and _number_places(cells) != _number_places(full):
-                    raise self._ambiguous(line, cells)
-                yield line, cells
+            return
+        # A row may lack a remark at its end, if all its numbers are in their places.
+        full = next((cells for _, cells in self._split(_SPACES) if len(cells) == width), [])
+        for line, cells in self._split(_SPACES):
+            if len(cells) != width and _number_places(cells) != _number_places(full):
+                raise self._ambiguous(line, cells)
+            yield line, cells
 
-    def _fixed_width_rows(self, width: int) -> list[Row]:
+    def _fixed_width_rows(self, width: int, tab_stop: int) -> list[Row]:
         """The rows, if all their words line up in `width` columns; otherwise none."""
         import pandas as pd
 
         numbers = [line for line, text in enumerate(self.lines, 1) if text]
-        lines = [self.lines[line - 1].expandtabs() for line in numbers]
+        if len({"\t" in self.lines[line - 1] for line in numbers}) > 1:
+            return []  # Lines with tabs and lines without them would line up only by chance.
+        lines = [self.lines[line - 1].expandtabs(tab_stop) for line in numbers]
         if max(map(len, lines)) * len(lines) > _MAX_PADDING * sum(map(len, lines)):
             return []
         # The header shows where a column is that has no values, but it need not line up.
-        header = self.header_line.replace("#", " ", 1).expandtabs()
+        header = self.header_line.replace("#", " ", 1).expandtabs(tab_stop)
         for above in ([], [header])[: 1 + bool(self.header)]:
             table = pd.read_fwf(
                 io.StringIO("\n".join(above + lines)),
@@ -186,7 +192,8 @@ class TextTable:
                 na_filter=False,
             )
             rows = table.to_numpy()[len(above) :].tolist()
-            is_aligned = table.shape[1] == width and len(rows) == len(lines)
+            fits = table.shape[1] == width if self.is_width_known else table.shape[1] >= width
+            is_aligned = fits and len(rows) == len(lines)
             if is_aligned and not any(_SPACES in cell for cells in rows for cell in cells):
                 return list(zip(numbers, rows, strict=True))
         return []
@@ -223,12 +230,22 @@ def _reader(lines: Sequence[str], separator: str) -> Any:
     return csv.reader(texts, delimiter=separator, skipinitialspace=True)
 
 
+def _cell_starts(line: str, tab_stop: int) -> Iterator[tuple[int, int]]:
+    """For each filled cell, the count of tabs before it and its position on the screen."""
+    position = 0
+    for tabs, cell in enumerate(line.split("\t")):
+        if cell:
+            yield tabs, position
+        position += (len(cell) // tab_stop + 1) * tab_stop
+
+
+def _is_number(cell: str) -> bool:
+    """Whether a cell is a number, a time or a missing value, and not text such as 5G."""
+    return cell.lower() in MISSING or bool(_STARTS_LIKE_A_NUMBER.match(cell) and cell[-1].isdigit())
+
+
 def _number_places(cells: list[str]) -> list[int]:
-    return [
-        place
-        for place, cell in enumerate(cells)
-        if _STARTS_LIKE_A_NUMBER.match(cell) or cell.lower() in MISSING
-    ]
+    return [place for place, cell in enumerate(cells) if _is_number(cell)]
 
 
 def _folded(name: str) -> str:

@@ -144,7 +144,7 @@ class _TraceReader:
     def _rows_by_time(self, column: Column, time_s: Floats) -> Ints:
         """The rows in order of time. A clock that restarts, or steps far back, is refused."""
         step_back_s = np.maximum.accumulate(time_s) - time_s
-        limit_s = min(MAX_STEP_BACK_S, np.ptp(time_s) / 2)
+        limit_s = min(MAX_STEP_BACK_S, float(np.ptp(time_s)) / 2)
         problem = f"is earlier than a time before it by over {limit_s:g} s; sort or split the file"
         column.require(step_back_s <= limit_s, problem)
         remark = "is earlier than a time before it, so the rows are sorted by time"
