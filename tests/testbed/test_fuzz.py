@@ -1,9 +1,12 @@
-"""Mangled input ends in a result or a clear error. Any other exception fails these tests."""
+"""Mangled input ends in a result or an `InputError` with a cause.
+
+A `RunError` fails these tests: with no plug-in to blame, it can only stand for a fault of ours.
+"""
 
 import io
 import math
 import random
-from contextlib import suppress
+import re
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +18,13 @@ from agefl.scenario.values import parse_value
 from agefl_scheduler.policy import SHIPPED
 from tests.support import CASES, SMALL, played
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::agefl_sim.errors.Note")
 BRIEF = {"timing_only": True, "rounds": 3}
 NUMBERS = ["0", "-1", "1", "2", "0.5", "1e-6", "1e-300", "1e9", "1e15", "1e300", "nan", "inf"]
 OTHERS = ["true", "[]", "[1]", "[[1]]", "{}", "{a=1}", "x", "a:b", ":", "''", "1979-05-27", "\0"]
 VALUES = NUMBERS + OTHERS
+BLAMED = re.compile(r" raised (?!ModuleNotFoundError|ValueError: Empty module name)\w+: ")
+"""How a message passes on an exception. Only a module that was named wrongly may raise one."""
 
 
 def mangled(content, seed, within=None):
@@ -37,10 +42,14 @@ def outcomes(attempts):
     """How many of the attempts gave a finite result."""
     results = 0
     for attempt in attempts:
-        with suppress(agefl.InputError, agefl.RunError):
+        try:
             summary = played(*attempt).summary
-            assert math.isfinite(summary.get("cost", summary.get("utility"))), attempt
-            results += 1
+        except agefl.InputError as error:
+            assert not BLAMED.search(str(error)), attempt
+            continue
+        assert not BLAMED.search(f"{summary.get('error')} {summary.get('first_failure')}"), attempt
+        assert math.isfinite(summary.get("cost", summary.get("utility"))), attempt
+        results += 1
     return results
 
 
@@ -75,15 +84,18 @@ def test_every_setting(kind, preset, brief):
 
 
 @pytest.mark.parametrize(
-    "columns",
-    [{"time_s": "t", "rate_mbps": "r"}, {"time_ms": 0, "snr_db": 1}, {"format": "mahimahi"}],
+    ("content", "columns"),
+    [
+        (b"t,r\n0,5\n1.5,12\n3,0\n4,7\n", {"time_s": "t", "rate_mbps": "r"}),
+        (b"0   5  1\n15     2\n30  0  3\n", {"time_ms": 0, "snr_db": 1}),
+        (b"t\tn\td\n0\t9e5\t1\n1\t\t2\n2\t8e5\t1\n", {"time_s": "t", "bytes": 1, "interval_s": 2}),
+        (b"1\n20\n1500\n2600\n", {"format": "mahimahi"}),
+    ],
+    ids=["commas", "fixed width", "tabs", "mahimahi"],
 )
-def test_traces(columns):
-    content = b"1\n20\n1500\n2600\n" if "format" in columns else b"t,r\n0,5\n1.5,12\n3,0\n4,7\n"
+def test_traces(content, columns):
     assert (
-        0
-        < outcomes(files("t", content, 100, BRIEF | {"traces": {"files": ["t"], **columns}}))
-        < 100
+        0 < outcomes(files("t", content, 60, BRIEF | {"traces": {"files": ["t"], **columns}})) < 60
     )
 
 
