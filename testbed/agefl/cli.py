@@ -12,13 +12,15 @@ import typer
 from typer import Argument, Option
 
 import agefl
+from agefl.analysis.defaults import DEFAULT_SEEDS, DEFAULT_TARGET
 from agefl.scenario.values import parse_value, parse_values, split_assignment
-from agefl_sim.errors import AgeflError, RunError
+from agefl_sim.errors import AgeflError, Note, RunError
 
 if TYPE_CHECKING:
     from agefl.runfolder.results import Results
 
 _ROWS_PRINTED = 60
+_WIDTH_WHEN_PIPED = 160
 
 app = typer.Typer(
     help="A testbed for age-aware federated learning over wireless networks.",
@@ -35,7 +37,7 @@ Sets = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting, such as network.devices=20."),
 ]
-TimingOnly = Annotated[bool, Option("--timing-only", help="Play the timeline, with no training.")]
+TimingOnly = Annotated[bool, Option("--timing-only", help="Simulate the timing, with no training.")]
 Jobs = Annotated[int | None, Option(help="Runs at once; by default, one for each core.")]
 
 
@@ -106,13 +108,15 @@ def compare(
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Try each of these values.")
     ] = None,
-    seeds: Annotated[int, Option(help="Runs of each, from the scenario's seed up.")] = 3,
+    seeds: Annotated[
+        int, Option(help="Runs of each, from the scenario's seed up.")
+    ] = DEFAULT_SEEDS,
     sets: Sets = None,
     out: Out = None,
     timing_only: TimingOnly = False,
     target_accuracy: Annotated[
         float, Option(help="Report the time and energy to reach this.")
-    ] = 0.9,
+    ] = DEFAULT_TARGET,
     jobs: Jobs = None,
     ray_address: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Do the runs on this Ray cluster.")
@@ -187,29 +191,53 @@ def _overrides(sets: list[str] | None) -> dict[str, Any]:
 
 
 def _show(results: "Results") -> None:
-    from agefl.reports.formatting import as_text, leading_table
+    from agefl.reports.formatting import as_text, first_of, terminal_table
     from agefl.reports.headline import headline
 
-    if (table := leading_table(results)) is not None and not table.empty:
+    if (table := terminal_table(results)) is not None and not table.empty:
         from rich import box
         from rich.console import Console
-        from rich.table import Table
+        from rich.table import Column, Table
 
         text = as_text(table.head(_ROWS_PRINTED))
-        shown = Table(*text.columns, box=box.SIMPLE_HEAD, pad_edge=False)
+        # A cell that is too wide is folded: cutting it would hide digits, or a count of seeds.
+        columns = (Column(name, overflow="fold") for name in text.columns)
+        shown = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
         for row in text.to_numpy():
             shown.add_row(*row)
-        Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 160).print(shown)
+        width = None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED
+        Console(markup=False, emoji=False, width=width).print(shown)
+        if notice := first_of(_ROWS_PRINTED, len(table), "rows"):
+            typer.echo(f"{notice.strip()} The CSV files hold them all.")
     typer.echo("\n".join(headline(results)))
     typer.echo(f"Tables are in {results.folder}; the report is {results.folder / 'report.html'}")
     if results.summary.get("failed"):
         raise typer.Exit(RunError.exit_status)
 
 
+def _say(message: str) -> None:
+    typer.echo(f"agefl: {message}".encode(errors="replace").decode(), err=True)
+
+
+def _print_notes_plainly() -> None:
+    """Show each `Note` once, as one line. Other warnings keep Python's form."""
+    show_warning, said = warnings.showwarning, set[str]()
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if not issubclass(category, Note):
+            show_warning(message, category, *where, **more)
+        elif (text := " ".join(str(message).splitlines())) not in said:
+            said.add(text)
+            _say(f"note: {text}")
+
+    warnings.showwarning = show
+
+
 def main() -> None:
     """Run a command, and turn an expected error into one message and an exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-ups run
     warnings.filterwarnings("ignore", r"\d+ of \d+ runs failed")  # The closing lines say so.
+    _print_notes_plainly()
     gc.set_threshold(100_000)  # Loading torch makes a million objects, and none is garbage.
     try:
         app(prog_name="agefl")
@@ -221,5 +249,5 @@ def main() -> None:
         message, status = f"{error.filename or 'the system'}: {error.strerror or error}", 1
     finally:
         gc.freeze()  # or Python would search them all again as it exits
-    typer.echo(f"agefl: {message}".encode(errors="replace").decode(), err=True)
+    _say(message)
     sys.exit(status)

@@ -11,7 +11,7 @@ from scipy import stats
 import agefl
 from agefl.analysis.intervals import Interval, interval
 from agefl.papers.claims import HIGHER, verdict
-from tests.support import SMALL, cli
+from tests.support import SMALL, cli, sets
 
 FAST = {"jobs": 1, "progress": False}
 TIMED = FAST | {"timing_only": True}
@@ -67,20 +67,17 @@ def test_a_repeated_command_does_only_the_runs_that_are_missing():
     assert len(before) == 1 and before.items() < finished_at().items()
 
 
-def test_a_failed_run_does_not_lose_the_others():
-    done = cli(
-        "compare",
-        "--timing-only",
-        "--vary",
-        "network.max_age_s=20,0.01",
-        "--seeds",
-        2,
-        "--out",
-        "out",
-    )
+def test_a_failed_run_does_not_lose_the_others_and_all_runs_share_one_note():
+    for name in "ab":
+        Path(f"{name}.log").write_text("0,5\n2,9\n1,10\n3,5\n")
+    traces = sets({"traces.files": ["*.log"], "traces.time_s": 0, "traces.rate_mbps": 1})
+    options = "--timing-only --vary network.max_age_s=20,0.01 --seeds 2 --out out"
+    done = cli("compare", *options.split(), *traces)
     runs = agefl.Results(Path("out")).results
     assert done.returncode == 1 and "2 failed" in done.stdout and Path("out/report.html").exists()
     assert runs["error"].notna().tolist() == [False, False, True, True]
+    (note,) = [line for line in done.stderr.splitlines() if "is earlier than" in line]
+    assert note.startswith("agefl: note: ") and "a.log, line 3" in note and "1 more" in note
 
 
 def test_time_and_energy_to_a_target_come_from_the_first_test_that_reaches_it():

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from agefl.analysis.intervals import interval
+from agefl.analysis.completeness import require_whole_tables
+from agefl.analysis.intervals import Interval, interval
 from agefl.runfolder.csv_files import to_csv
 from agefl.runfolder.folder import write
 from agefl.runfolder.results import Results
+from agefl_sim.arrays import Floats
 
-FIGURES = (
+METRICS = (
     *("accuracy", "loss", "reached_target"),
     *("rounds_to_target", "time_to_target_s", "energy_to_target_j"),
     *("cost", "age_s", "energy_j", "latency_s", "used", "fleet_age_s", "peak_age_s", "fairness"),
@@ -23,7 +25,16 @@ AGE_PERCENTILES = {f"age_p{percent:02}_s": percent for percent in (5, 25, 50, 75
 
 
 class Member(NamedTuple):
-    """One run of a comparison."""
+    """One run of a comparison.
+
+    Attributes:
+        label: Names its variant and varied values. Runs with one label differ only in seed.
+        reference: The label that its paired differences are taken from.
+        columns: Its variant and varied values, as tables show them.
+        seed: Its seed.
+        folder: Its run folder.
+        policy: The folder of the training that made its policy, if it has its own.
+    """
 
     label: str
     reference: str
@@ -40,22 +51,30 @@ def gather(
     target_accuracy: float,
     bounds: Mapping[str, float | None],
 ) -> int:
-    """Write the tables, and return the number of runs that failed."""
+    """Write a comparison's tables, and return the number of runs that failed.
+
+    Args:
+        folder: Where the tables go. It holds the members' folders.
+        members: The runs. Each label has the same seeds, in the same order.
+        errors: Why a run or a training left no tables, by its folder.
+        target_accuracy: The accuracy to which the rounds, time and energy are counted.
+        bounds: The upper bound on utility by label; empty unless the scenario is an IIoT cell.
+    """
     rows, curves, trainings = [], [], []
     for member in members:
         run = Results(member.folder)
         names: dict[str, Any] = {"label": member.label, "seed": member.seed}
-        figures = (
+        metrics = (
             {"error": errors[member.folder]}
             if member.folder in errors
-            else _figures(run, target_accuracy)
+            else _metrics(run, target_accuracy)
         )
         row = {**member.columns, "seed": member.seed}
-        row |= {name: value for name, value in figures.items() if name not in row}
+        row |= {name: value for name, value in metrics.items() if name not in row}
         row |= {"bound": bounds[member.label]} if bounds else {}
-        row |= {"error": figures.get("error"), "label": member.label}
+        row |= {"error": metrics.get("error"), "label": member.label}
         rows.append(row | {"folder": member.folder.relative_to(folder).as_posix()})
-        if figures.get("accuracy") is not None and not row["error"]:
+        if metrics.get("accuracy") is not None and not row["error"]:
             curves.append(model_tests(run).assign(**names))
         if member.policy and member.policy not in errors:
             trainings.append(Results(member.policy).training.assign(**names))
@@ -74,23 +93,24 @@ def gather(
     return int(results["error"].notna().sum())
 
 
-def _figures(run: Results, target_accuracy: float) -> dict[str, Any]:
+def _metrics(run: Results, target_accuracy: float) -> dict[str, Any]:
+    require_whole_tables(run)
     summary = run.summary
-    figures = {
+    metrics = {
         name: value
         for name, value in (summary | summary.get("fates", {})).items()
         if not isinstance(value, dict | list) and name not in ("format", "command")
     }
     if summary["kind"] == "federated":
         ages_s = np.percentile(run.rounds["age_s"], list(AGE_PERCENTILES.values()))
-        figures |= dict(zip(AGE_PERCENTILES, ages_s, strict=True))
+        metrics |= dict(zip(AGE_PERCENTILES, ages_s, strict=True))
     if summary.get("accuracy") is not None:
         reached = model_tests(run).query(f"accuracy >= {target_accuracy}")
-        figures["reached_target"] = int(not reached.empty)
-        figures["rounds_to_target"] = reached["round"].min()
-        figures["time_to_target_s"] = reached["time_s"].min()
-        figures["energy_to_target_j"] = reached["spent_j"].min()
-    return figures
+        metrics["reached_target"] = int(not reached.empty)
+        metrics["rounds_to_target"] = reached["round"].min()
+        metrics["time_to_target_s"] = reached["time_s"].min()
+        metrics["energy_to_target_j"] = reached["spent_j"].min()
+    return metrics
 
 
 def model_tests(run: Results) -> pd.DataFrame:
@@ -102,22 +122,30 @@ def model_tests(run: Results) -> pd.DataFrame:
     return tests.dropna(subset="accuracy")[["round", "time_s", "spent_j", "accuracy", "loss"]]
 
 
+def usable_metrics(runs: pd.DataFrame) -> pd.DataFrame:
+    """The metrics in `results.csv` that some run measured, with NaN for the runs that failed."""
+    measured = [name for name in METRICS if name in runs and runs[name].notna().any()]
+    return runs[measured].astype(float).where(runs["error"].isna())
+
+
+def _row(metric: str, by_seed: Floats) -> dict[str, Any]:
+    """`seeds` counts the values behind the mean, and `seeds_run` the missing ones too."""
+    return {"figure": metric, **interval(by_seed)._asdict(), "seeds_run": len(by_seed)}
+
+
 def _statistics(results: pd.DataFrame, members: Sequence[Member]) -> dict[str, pd.DataFrame]:
-    figures = [name for name in FIGURES if name in results and results[name].notna().any()]
-    usable = results[figures].astype(float).where(results["error"].isna())
-    # Every point has the same seeds in the same order, so its rows pair with its reference's.
+    usable = usable_metrics(results)
+    # Every label has the same seeds in the same order, so its rows pair with its reference's.
     values = {label: rows.to_numpy() for label, rows in usable.groupby(results["label"])}
     means, differences = [], []
     for member in {member.label: member for member in members}.values():
         own, names = values[member.label], {**member.columns, "label": member.label}
-        for column, figure in enumerate(figures):
-            means.append(names | {"figure": figure} | interval(own[:, column])._asdict())
+        for column, metric in enumerate(usable.columns):
+            means.append(names | _row(metric, own[:, column]))
             if member.reference != member.label:
-                paired = interval(own[:, column] - values[member.reference][:, column])
-                differences.append(
-                    names | {"reference": member.reference, "figure": figure} | paired._asdict()
-                )
-    columns = ["variant", "label", "reference", "figure", "seeds", "mean", "low", "high"]
+                paired = own[:, column] - values[member.reference][:, column]
+                differences.append(names | {"reference": member.reference} | _row(metric, paired))
+    columns = ["variant", "label", "reference", "figure", *Interval._fields, "seeds_run"]
     return {
         "means": pd.DataFrame(means, columns=None if means else columns),
         "differences": pd.DataFrame(differences, columns=None if differences else columns),

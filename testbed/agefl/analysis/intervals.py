@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
+_UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
+
 
 class Interval(NamedTuple):
     """A mean and its Student's t interval. With fewer than two values there is none: NaN."""
@@ -23,5 +25,5 @@ def interval(values: ArrayLike) -> Interval:
     count, mean = len(known), float(known.mean()) if len(known) else np.nan
     if count < 2:
         return Interval(count, mean, np.nan, np.nan)
-    margin = float(stdtrit(count - 1, 0.975) * known.std(ddof=1) / np.sqrt(count))
+    margin = float(stdtrit(count - 1, _UPPER_QUANTILE) * known.std(ddof=1) / np.sqrt(count))
     return Interval(count, mean, mean - margin, mean + margin)

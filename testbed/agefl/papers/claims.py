@@ -1,9 +1,9 @@
 """The claims of both papers, and how a verdict is computed from a reproduction's runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from math import inf, isnan
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -12,15 +12,26 @@ from agefl.runfolder.results import Results
 
 THRESHOLD = "cell.max_age_slots"
 LOWER, HIGHER = (-inf, 0.0), (0.0, inf)
+"""The ranges of `first − second` for the claims that the first is lower, and that it is higher."""
+_SMALL_LATENCY_S = 0.05
+_ONE_POINT = (-0.01, 0.01)  # of accuracy
 
 
 class Claim(NamedTuple):
-    """Says that a difference, which was measured for each seed, lies in an open range."""
+    """A paper's claim, as the open range in which a paired difference should lie.
+
+    Attributes:
+        figure: The number of the paper's figure that makes the claim.
+        text: The claim in words.
+        measure: What was subtracted from what.
+        differences: The difference for each seed; NaN where a run gave no value.
+        claimed: The range's two ends.
+    """
 
     figure: str
     text: str
     measure: str
-    differences: Any
+    differences: "pd.Series[float]"
     claimed: tuple[float, float]
 
 
@@ -35,14 +46,19 @@ def verdict(measured: Interval, claimed: tuple[float, float]) -> str:
     return "cannot tell"
 
 
-def judged(claims: Iterator[Claim]) -> pd.DataFrame:
-    """The table `claims.csv`."""
+def judged(claims: Iterable[Claim]) -> pd.DataFrame:
+    """The table `claims.csv`.
+
+    A claim gets a verdict only if every seed gave a value. A run that failed or missed the target
+    is likely among the worst, so the other seeds alone would flatter its variant.
+    """
     rows = []
     for claim in claims:
-        measured = interval(claim.differences)
-        rows.append((*claim[:3], *measured, verdict(measured, claim.claimed)))
+        measured, seeds_run = interval(claim.differences), len(claim.differences)
+        found = verdict(measured, claim.claimed) if measured.seeds == seeds_run else "cannot tell"
+        rows.append((claim.figure, claim.text, claim.measure, *measured, found, seeds_run))
     columns = ["figure", "claim", "measure", "seeds", "difference", "low", "high", "verdict"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=[*columns, "seeds_run"])
 
 
 def dual_cache_claims(timing: Results, learning: Results) -> Iterator[Claim]:
@@ -59,8 +75,8 @@ def dual_cache_claims(timing: Results, learning: Results) -> Iterator[Claim]:
         yield timed(
             "4", f"{first} has lower latency than {second}", "latency_s", first, second, LOWER
         )
-    text = "The model cache adds under 0.05 s of latency"
-    yield timed("4", text, "latency_s", "Proposed", "OnlyLocalCache", (-inf, 0.05))
+    text = f"The model cache adds under {_SMALL_LATENCY_S} s of latency"
+    yield timed("4", text, "latency_s", "Proposed", "OnlyLocalCache", (-inf, _SMALL_LATENCY_S))
     for first, second in with_data_cache.items():
         yield timed("5", f"{first} earns more than {second}", "reward", first, second, HIGHER)
     for other in fixes:
@@ -81,12 +97,12 @@ def dual_cache_claims(timing: Results, learning: Results) -> Iterator[Claim]:
         yield trained("9", text, "rounds_to_target", "Proposed", other, LOWER)
     for other in others:
         text = f"{other} ends within a point of Proposed"
-        yield trained("9, 10", text, "accuracy", other, "Proposed", (-0.01, 0.01))
+        yield trained("9, 10", text, "accuracy", other, "Proposed", _ONE_POINT)
 
 
 def iiot_claims(results: Results) -> Iterator[Claim]:
     """The IIoT paper's section 5, for SDDQN as the paper sets it and as it is tuned here."""
-    runs, threshold = _with_curve_figures(results), results.settings["cell"]["max_age_slots"]
+    runs, threshold = _with_curve_metrics(results), results.settings["cell"]["max_age_slots"]
     own_cell = runs[runs[THRESHOLD] == threshold]
     at_own = partial(_claim, own_cell)
     lowest, highest = runs[THRESHOLD].min(), runs[THRESHOLD].max()
@@ -125,7 +141,7 @@ def iiot_claims(results: Results) -> Iterator[Claim]:
             yield Claim(figure, text, f"{measure}: at {highest} − at {lowest}", loose - tight, side)
 
 
-def _with_curve_figures(results: Results) -> pd.DataFrame:
+def _with_curve_metrics(results: Results) -> pd.DataFrame:
     """The runs, with the mean utility in training's first half and its deviation in the second."""
     if "training" not in results.tables:
         return results.results
@@ -150,6 +166,6 @@ def _claim(
 
 
 def _by_seed(runs: pd.DataFrame, variant: str, measure: str) -> "pd.Series[float]":
-    """Empty where a user's copy of the scenario has dropped the variant or the measure."""
-    runs = runs[(runs["variant"] == variant) & runs["error"].isna()]
-    return runs.set_index("seed").reindex(columns=[measure])[measure].astype(float)
+    """NaN for a run that failed, or that a user's copy of the scenario has dropped."""
+    own = runs[(runs["variant"] == variant) & runs["error"].isna()].set_index("seed")
+    return own.reindex(index=runs["seed"].unique(), columns=[measure])[measure].astype(float)

@@ -1,8 +1,9 @@
-"""Reports: a folder's results in pictures."""
+"""Reports: a folder's results as a web page, PDF figures and LaTeX tables."""
 
 from importlib import import_module
 from pathlib import Path
 
+from agefl.analysis.completeness import require_whole_tables
 from agefl.runfolder.results import Results
 
 _MODULES = {"run": "run", "train": "training", "compare": "comparison", "reproduce": "papers"}
@@ -11,6 +12,7 @@ _MODULES = {"run": "run", "train": "training", "compare": "comparison", "reprodu
 def draw(folder: Path) -> Results:
     """Write a finished folder's `report.html`, `figures/` and `tables/`."""
     results = Results(folder)
+    require_whole_tables(results)
     module = _MODULES[results.summary["command"]]
     from agefl.reports.page import page_of  # matplotlib is slow to load
 

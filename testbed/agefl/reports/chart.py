@@ -48,29 +48,37 @@ AXIS_LABELS = {
 }
 
 _WIDTH = 9.0  # inches, as are all the lengths here
-_CHARACTER = 0.075
-_MAX_LABEL = 44
-_BINS = 300
+_CHARACTER_WIDTH = 0.075
+_ROW_HEIGHT = 0.25
+_PADDING = 0.2
+_BOTTOM_MARGIN = 0.5
+_Y_AXIS_WIDTH = 0.75  # its label and its numbers
+_PANEL_GAP, _PANEL_GAP_WITHOUT_AXIS = 0.8, 0.35
+_LEGEND_KEY_WIDTH, _LEGEND_ROW_HEIGHT = 0.75, 0.2
+_MAX_LABEL_CHARACTERS = 44
+_MAX_POINTS = 300
+ROUND_TICKS = (1, 2, 5, 10)
 
 
 class Chart:
-    """Lays itself out with fixed margins: matplotlib's own layout engines double the time."""
+    """A figure that is being drawn. Its margins are fixed, as a layout engine doubles the time."""
 
-    def __init__(self, panels: int = 1, height: float = 2.2, left: float = 0.75) -> None:
+    def __init__(self, panels: int = 1, height: float = 2.2, left: float = _Y_AXIS_WIDTH) -> None:
         self.figure = Figure()
         self.panels: list[Axes] = list(self.figure.subplots(1, panels, squeeze=False)[0])
-        self.height, self.left, self.gap = height, left, 0.8
+        self.height, self.left, self.gap = height, left, _PANEL_GAP
         self.entries: dict[str, Any] = {}
         for axes in self.panels:
-            axes.xaxis.set_major_locator(MaxNLocator(10 - 2 * panels, steps=[1, 2, 5, 10]))
-            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.xaxis.set_major_locator(MaxNLocator(10 - 2 * panels, steps=ROUND_TICKS))
+            axes.yaxis.set_major_locator(MaxNLocator(5, steps=ROUND_TICKS))
 
     @classmethod
     def of_rows(cls, labels: list[str], panels: int) -> "Chart":
         """Panels that share a named row for each label, from the top down."""
         names = [shortened(label) for label in labels]
-        chart = cls(panels, 0.25 * len(names) + 0.2, 0.25 + _CHARACTER * max(map(len, names)))
-        chart.gap = 0.35
+        names_width = _CHARACTER_WIDTH * (max(map(len, names)) + 1)
+        chart = cls(panels, _ROW_HEIGHT * len(names) + _PADDING, _PADDING + names_width)
+        chart.gap = _PANEL_GAP_WITHOUT_AXIS
         for axes in chart.panels:
             axes.set_ylim(len(names) - 0.5, -0.5)
             axes.set_yticks([])
@@ -84,15 +92,16 @@ class Chart:
     def finished(self) -> Figure:
         """The figure, with its legend above the panels."""
         labels = [shortened(label) for label in self.entries]
-        columns = int(_WIDTH / (0.75 + _CHARACTER * max(map(len, labels), default=0)))
-        top, bottom = 0.18 + 0.2 * math.ceil(len(labels) / columns), 0.5
-        height, count = self.height + top + bottom, len(self.panels)
-        panel_width = (_WIDTH - self.left - 0.2 - self.gap * (count - 1)) / count
+        entry_width = _LEGEND_KEY_WIDTH + _CHARACTER_WIDTH * max(map(len, labels), default=0)
+        columns = int(_WIDTH / entry_width)
+        top = _PADDING + _LEGEND_ROW_HEIGHT * math.ceil(len(labels) / columns)
+        height, count = self.height + top + _BOTTOM_MARGIN, len(self.panels)
+        panel_width = (_WIDTH - self.left - _PADDING - self.gap * (count - 1)) / count
         self.figure.set_size_inches(_WIDTH, height)
         self.figure.subplots_adjust(
             self.left / _WIDTH,
-            bottom / height,
-            1 - 0.2 / _WIDTH,
+            _BOTTOM_MARGIN / height,
+            1 - _PADDING / _WIDTH,
             1 - top / height,
             self.gap / panel_width,
         )
@@ -108,7 +117,7 @@ class Chart:
 
 
 def label_axes(axes: Axes, x: str, y: str = "") -> None:
-    """Label both axes, with units where a name is a known figure."""
+    """Label both axes, with units where a name is a known metric."""
     axes.set(xlabel=AXIS_LABELS.get(x, shortened(x)), ylabel=AXIS_LABELS.get(y, y))
     if x == "step":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -120,13 +129,15 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes}
 
 
-def binned(table: pd.DataFrame) -> pd.DataFrame:
-    """At most a few hundred rows, each the mean of some neighbours."""
-    return table.groupby(np.arange(len(table)) // math.ceil(len(table) / _BINS)).mean()
+def binned(table: pd.DataFrame, rows_name: str) -> tuple[pd.DataFrame, str]:
+    """At most a few hundred rows, each the mean of some neighbours, and a caption that says so."""
+    size = math.ceil(len(table) / _MAX_POINTS)
+    notice = f" Each point is the mean of up to {size:,} {rows_name}." if size > 1 else ""
+    return table.groupby(np.arange(len(table)) // size).mean(), notice
 
 
 def shortened(label: str) -> str:
     """A label that fits, without the control characters that SVG cannot hold."""
     label = "".join(character if character.isprintable() else " " for character in label)
-    half = _MAX_LABEL // 2
-    return label if len(label) <= _MAX_LABEL else f"{label[:half]}…{label[1 - half :]}"
+    half = _MAX_LABEL_CHARACTERS // 2
+    return label if len(label) <= _MAX_LABEL_CHARACTERS else f"{label[:half]}…{label[1 - half :]}"

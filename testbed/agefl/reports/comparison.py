@@ -2,33 +2,36 @@
 
 import pandas as pd
 
-from agefl.reports.bands import against_key, draw_bands, point_by_point
+from agefl.reports.bands import CURVES_CAPTION, against_key, draw_bands, label_by_label
 from agefl.reports.chart import Chart
-from agefl.reports.formatting import with_bound, with_margins
+from agefl.reports.formatting import first_of, with_bound, with_margins
 from agefl.reports.page import Page
 from agefl.runfolder.results import Results
 
-_LINES = 12
-_ROWS = 40
+_MAX_LINES = 12
+_MAX_ROWS = 40
 _TOPICS = {
     "learning": ("accuracy", "time_to_target_s", "energy_to_target_j", "loss", "reached_target"),
     "cost": ("cost", "latency_s", "age_s", "energy_j", "fleet_age_s", "fairness"),
     "utility": ("utility", "aoi", "violations", "drop_ratio", "packets_per_joule"),
 }
-"""The figures of each topic's tables. The first three are also drawn."""
+"""The metrics in each topic's tables."""
+_PANELS = 3
+"""The first metrics of a topic are also drawn."""
 
 
 def fill(page: Page, results: Results) -> None:
     """Add a comparison's figures and tables."""
+    seeds_run = results.summary["seeds"]
     if "curves" in results.tables:
-        chart = _bands(results.curves, "time_s", ("accuracy", "loss"))
-        page.figure("accuracy", "Accuracy against virtual time", _banded(results.curves), chart)
+        figure = _curves(results.curves, "time_s", ("accuracy", "loss"), seeds_run)
+        page.figure("accuracy", "Accuracy against virtual time", *figure)
     for topic in _TOPICS:
         add_topic(page, results, topic, drawn=True)
     if "training" in results.tables:
-        figure = "utility" if results.summary["kind"] == "iiot" else "cost"
-        chart = _bands(results.training, "step", (figure,))
-        page.figure("training", "Training the policies", _banded(results.training), chart)
+        metric = "utility" if results.summary["kind"] == "iiot" else "cost"
+        figure = _curves(results.training, "step", (metric,), seeds_run)
+        page.figure("training", "Training the policies", *figure)
     if results.summary["failed"]:
         failed = results.results.dropna(subset="error")[["label", "seed", "error"]]
         page.table("failed", "Runs that failed", "They are left out of every mean.", failed)
@@ -36,58 +39,61 @@ def fill(page: Page, results: Results) -> None:
 
 def add_topic(page: Page, results: Results, topic: str, drawn: bool) -> None:
     """Add the means and the paired differences of one topic, if the runs measured it."""
-    means, differences, figures = results.means, results.differences, _TOPICS[topic]
-    known = [figure for figure in figures if figure in set(means["figure"])]
+    means, differences, seeds_run = results.means, results.differences, results.summary["seeds"]
+    known = [metric for metric in _TOPICS[topic] if metric in set(means["figure"])]
     if not known:
         return
-    plotted = [figure for figure in known if figure in figures[:3]]
-    caption = "Means over seeds, with 95% intervals."
+    plotted = [metric for metric in known if metric in _TOPICS[topic][:_PANELS]]
+    intervals = "with 95% intervals" if seeds_run > 1 else "with no intervals from one seed"
+    caption = f"Means over seeds, {intervals}."
     if topic == "learning":
         caption += (
             f" The target is an accuracy of {results.summary['target_accuracy']:g} at a test; time "
-            "and energy count only the share of runs that reached it."
+            "and energy are means over only the runs that reached it."
         )
     title = topic.capitalize()
     if drawn:
-        page.figure(topic, title, caption + _first(means, _ROWS), _means_chart(results, plotted))
-    table = with_margins(means, known)
+        page.figure(
+            topic, title, caption + _notice(means, _MAX_ROWS), _means_chart(results, plotted)
+        )
+    table = with_margins(means, known, seeds_run)
     page.table(topic, f"{title}: means", caption, with_bound(table, results))
     if differences.empty:
         return
-    caption = "Each minus its reference, seed by seed, with 95% intervals."
+    caption = f"Each minus its reference, seed by seed, {intervals}."
     name, title = f"{topic}-differences", f"{title}: paired differences"
     if drawn:
-        chart = point_by_point(_limited(differences, _ROWS), plotted, from_zero=True)
-        page.figure(name, title, caption + _first(differences, _ROWS), chart)
-    page.table(name, title, caption, with_margins(differences, known))
+        chart = label_by_label(
+            _first_labels(differences, _MAX_ROWS), plotted, seeds_run, from_zero=True
+        )
+        page.figure(name, title, caption + _notice(differences, _MAX_ROWS), chart)
+    page.table(name, title, caption, with_margins(differences, known, seeds_run))
 
 
-def _means_chart(results: Results, figures: list[str]) -> Chart:
-    means, varied = _limited(results.means, _ROWS), results.summary["varied"]
+def _means_chart(results: Results, metrics: list[str]) -> Chart:
+    means, varied = _first_labels(results.means, _MAX_ROWS), results.summary["varied"]
     if (
         len(varied) == 1
         and means[varied[0]].dtype.kind in "if"
-        and means["variant"].nunique() <= _LINES
+        and means["variant"].nunique() <= _MAX_LINES
     ):
-        return against_key(means, results.results, varied[0], figures)
-    return point_by_point(means, figures, from_zero=False)
+        return against_key(means, results.results, varied[0], metrics)
+    return label_by_label(means, metrics, results.summary["seeds"], from_zero=False)
 
 
-def _bands(curves: pd.DataFrame, x: str, figures: tuple[str, ...]) -> Chart:
-    chart, labels = Chart(len(figures), height=2.8), curves["label"].unique()[:_LINES]
-    for axes, figure in zip(chart.panels, figures, strict=True):
-        draw_bands(chart, axes, curves, x, figure, {label: label for label in labels})
-    return chart
+def _curves(
+    curves: pd.DataFrame, x: str, metrics: tuple[str, ...], seeds_run: int
+) -> tuple[str, Chart]:
+    """A caption, and a panel for each metric with a line for each of the first labels."""
+    chart, labels = Chart(len(metrics), height=2.8), curves["label"].unique()[:_MAX_LINES]
+    for axes, metric in zip(chart.panels, metrics, strict=True):
+        draw_bands(chart, axes, curves, x, metric, {label: label for label in labels}, seeds_run)
+    return CURVES_CAPTION + _notice(curves, _MAX_LINES), chart
 
 
-def _banded(curves: pd.DataFrame) -> str:
-    return "Means over seeds, with 95% bands." + _first(curves, _LINES)
-
-
-def _limited(table: pd.DataFrame, labels: int) -> pd.DataFrame:
+def _first_labels(table: pd.DataFrame, labels: int) -> pd.DataFrame:
     return table[table["label"].isin(table["label"].unique()[:labels])]
 
 
-def _first(table: pd.DataFrame, labels: int) -> str:
-    count = table["label"].nunique()
-    return f" The first {labels} of {count:,} are drawn." if count > labels else ""
+def _notice(table: pd.DataFrame, labels: int) -> str:
+    return first_of(labels, table["label"].nunique(), "variants")

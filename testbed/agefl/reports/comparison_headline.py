@@ -1,46 +1,87 @@
 """What a comparison or a reproduction found, in a few sentences."""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from agefl.analysis.comparison_tables import usable_metrics
+from agefl.analysis.ranking import identical_values, rank
 from agefl.runfolder.results import Results
+
+_RANKED_BY = {"accuracy": (1, ".2%"), "utility": (1, ".2f"), "cost": (-1, ".3f")}
+"""The first of these that was measured ranks the variants: its better sign, and its format."""
+_NAMES_LISTED = 4
 
 
 def reproduction_headline(results: Results) -> list[str]:
     """How the paper's claims fared."""
     summary = results.summary
     verdicts = results.claims["verdict"].tolist()
-    held, fell = verdicts.count("holds"), verdicts.count("does not hold")
+    held, refuted = verdicts.count("holds"), verdicts.count("does not hold")
     return [
-        f"Of the paper's {len(verdicts)} claims, {held} hold here, {fell} do not, and for "
-        f"{len(verdicts) - held - fell} these runs cannot tell.",
+        f"Of the paper's {len(verdicts)} claims, {held} hold here, {refuted} do not, and for "
+        f"{len(verdicts) - held - refuted} these runs cannot tell.",
         *["This was a quick run, whose policies are hardly trained."] * summary["quick"],
-        *_runs(results),
+        *_about_the_runs(results),
     ]
 
 
 def comparison_headline(results: Results) -> list[str]:
-    """Which variant did best, and over how many runs."""
-    means = results.means.dropna(subset="mean")
-    for figure, sign, shown in (("accuracy", 1, ".2%"), ("utility", 1, ".2f"), ("cost", -1, ".3f")):
-        if not (rows := means[means["figure"] == figure]).empty:
-            best = rows.iloc[(sign * rows["mean"]).argmax()]
-            return [
-                f"Best mean {figure}: {best['label']}, with {best['mean']:{shown}}.",
-                *_runs(results),
-            ]
-    return _runs(results)
-
-
-def _runs(results: Results) -> list[str]:
-    summary, seeds = results.summary, results.summary["seeds"]
-    lines = [
-        f"{summary['runs']:,} runs, with "
-        + (
-            f"{seeds} seeds each; intervals are 95%."
-            if seeds > 1
-            else "one seed each, which gives no intervals."
-        )
+    """Which variant did best, if the runs can tell, and what the means rest on."""
+    runs, summary = results.results, results.summary
+    identical = [
+        f"{'The variants' if key == 'variant' else f'For {key}, the values'} {_listed(values)} "
+        "gave identical results in every run."
+        for key, values in identical_values(runs, ["variant", *summary["varied"]])
     ]
+    return [*_ranking(runs, summary["seeds"]), *identical, *_about_the_runs(results)]
+
+
+def _ranking(runs: pd.DataFrame, seeds_run: int) -> Iterator[str]:
+    measured = usable_metrics(runs).dropna(axis="columns", how="all")
+    if not (metric := next((name for name in _RANKED_BY if name in measured), None)):
+        return
+    sign, number_format = _RANKED_BY[metric]
+    leaders, beaten, score, seeds = rank(runs, sign * measured[metric])
+    mean = f"{sign * score:{number_format}}"
+    if len(leaders) > 1:
+        yield f"These runs cannot tell {_listed(leaders)} apart in {metric}."
+        if beaten:
+            yield f"By the paired 95% intervals, {_listed(leaders[:1])} beats {_listed(beaten)}."
+    elif beaten:
+        yield f"Best mean {metric}: {leaders[0]}, with {mean}."
+        yield "Its paired 95% interval against each of the others excludes zero."
+    else:
+        yield f"Mean {metric} of {leaders[0]}: {mean}."
+    if seeds < seeds_run:
+        yield f"That rests on as few as {seeds} of {seeds_run} seeds."
+    if unranked := list(runs.loc[~runs["label"].isin(leaders + beaten), "label"].unique()):
+        yield f"It leaves out {_listed(unranked)}, with no {metric} from any run."
+
+
+def _about_the_runs(results: Results) -> Iterator[str]:
+    summary, runs = results.summary, results.results
+    if summary["seeds"] > 1:
+        yield f"{summary['runs']:,} runs, with {summary['seeds']} seeds each; intervals are 95%."
+    else:
+        yield f"{summary['runs']:,} runs, with one seed each, which gives no intervals."
+    reached = usable_metrics(runs).get("reached_target")
+    if reached is not None and (count := int(reached.sum())) < reached.count():
+        yield (
+            f"{count:,} of {reached.count():,} runs with training reached the target accuracy of "
+            f"{summary['target_accuracy']:g}"
+            + ("; the time and energy to it are means over those alone." if count else ".")
+        )
     if summary["failed"]:
-        lines.append(f"{summary['failed']:,} failed, and are left out of the means.")
-        for _, run in results.results.dropna(subset="error").head(1).iterrows():
-            lines.append(f"The first was {run['label']}, seed {run['seed']}: {run['error']}")
-    return lines
+        yield f"{summary['failed']:,} failed, and are left out of the means."
+        for _, run in runs.dropna(subset="error").head(1).iterrows():
+            yield f"The first was {run['label']}, seed {run['seed']}: {run['error']}"
+
+
+def _listed(names: Sequence[Any]) -> str:
+    """A few names in a phrase. Each is quoted, since a label may hold commas."""
+    words = [f'"{name}"' if isinstance(name, str) else str(name) for name in names]
+    if len(words) > _NAMES_LISTED:
+        words[_NAMES_LISTED - 1 :] = [f"{len(words) - _NAMES_LISTED + 1:,} others"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

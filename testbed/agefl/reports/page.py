@@ -14,14 +14,15 @@ import matplotlib.style
 import pandas as pd
 
 from agefl.reports.chart import STYLE, Chart
-from agefl.reports.formatting import as_text
+from agefl.reports.formatting import as_text, first_of
 from agefl.reports.headline import headline
 from agefl.reports.latex import to_latex
 from agefl.runfolder.csv_files import to_csv
 from agefl.runfolder.folder import write
 from agefl.runfolder.results import Results
 
-_ROWS_SHOWN = 60
+_ROWS_ON_THE_PAGE = 60
+_ROWS_IN_LATEX = 1000
 _TITLES = {"run": "Run", "train": "Training", "compare": "Comparison", "reproduce": "Reproduction"}
 
 
@@ -42,17 +43,17 @@ class Page:
         self.sections.append({"name": name, "title": title, "caption": caption, "image": image})
 
     def table(self, name: str, title: str, caption: str, table: pd.DataFrame) -> None:
-        """Add a table, and save it as `tables/NAME.csv` and `tables/NAME.tex`."""
-        text = as_text(table)
+        """Add a table, and save it whole as `tables/NAME.csv`, and as `tables/NAME.tex`."""
+        text = as_text(table.head(_ROWS_IN_LATEX))
         numeric = [pd.api.types.is_numeric_dtype(table[column]) for column in text.columns]
         write(self.folder / "tables" / f"{name}.csv", to_csv(table))
-        write(self.folder / "tables" / f"{name}.tex", to_latex(text, numeric).encode())
-        if len(text) > _ROWS_SHOWN:
-            caption += f" The first {_ROWS_SHOWN} of {len(text):,} rows."
+        latex = to_latex(text, numeric, first_of(_ROWS_IN_LATEX, len(table), "rows").strip())
+        write(self.folder / "tables" / f"{name}.tex", latex.encode())
+        caption += first_of(_ROWS_ON_THE_PAGE, len(table), "rows")
         shown = {
             "columns": list(text.columns),
             "numeric": numeric,
-            "rows": text.head(_ROWS_SHOWN).to_numpy(),
+            "rows": text.head(_ROWS_ON_THE_PAGE).to_numpy(),
         }
         self.sections.append({"name": name, "title": title, "caption": caption, **shown})
 

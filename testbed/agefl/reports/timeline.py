@@ -10,7 +10,8 @@ from agefl.runfolder.results import Results
 
 _ROUNDS = 6
 _DEVICES = 16
-_UPDATE_ROWS = 100_000
+_ROUNDS_SEARCHED, _MAX_ROWS_READ = 100, 100_000
+"""How far into `updates.csv` to look for an update that was not on time."""
 _PHASES = {"collecting": GREEN, "computing": BLUE, "uploading": ORANGE}
 _FATES = {
     "on_time": ("o", BLACK),
@@ -25,15 +26,17 @@ _FATES = {
 
 def add_timeline(page: Page, results: Results) -> None:
     """Add a few rounds of a few devices, around the first update that was not on time."""
-    jobs = results.head("updates", min(_UPDATE_ROWS, 100 * results.summary["devices"]))
+    summary = results.summary
+    rows_read = min(_MAX_ROWS_READ, _ROUNDS_SEARCHED * summary["devices"])
+    jobs = results.head("updates", rows_read)
     notable = jobs[~jobs["fate"].isin(["on_time", "pending"])]
     first = max(notable["round"].min() - 1, 1) if len(notable) else 1
     rounds = results.rounds.set_index("round")
     first = max(min(first, jobs["round"].max() - _ROUNDS + 1), 1)
-    closes_s, shown = (
-        rounds["open_s"] + rounds["latency_s"],
-        rounds.loc[first : first + _ROUNDS - 1],
-    )
+    last = first + _ROUNDS - 1
+    if len(jobs) == rows_read:  # Later rounds would be drawn without their jobs.
+        last = min(last, jobs["round"].max())
+    closes_s, shown = rounds["open_s"] + rounds["latency_s"], rounds.loc[first:last]
     start_s, end_s = shown["open_s"].iloc[0], closes_s[shown.index[-1]]
 
     jobs = jobs[jobs["round"] <= shown.index[-1]]
@@ -56,7 +59,10 @@ def add_timeline(page: Page, results: Results) -> None:
     for name, (times_s, dashes) in moments.items():
         chart.name(name, axes.vlines(times_s, -0.5, len(devices), GREY, ls=dashes, linewidth=0.8))
     label_axes(axes, "time_s")
-    caption = f"Rounds {shown.index[0]} to {shown.index[-1]}. A job's mark shows its update's fate."
+    caption = (
+        f"Rounds {shown.index[0]:,} to {shown.index[-1]:,} of {len(rounds):,}, and {len(devices)} "
+        f"of {summary['devices']:,} devices. A job's mark shows its update's fate."
+    )
     page.figure("timeline", "Timeline", caption, chart)
 
 

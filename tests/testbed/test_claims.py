@@ -1,0 +1,84 @@
+"""Each claim points the way that its paper does. The tables here are made up."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from agefl.papers.claims import THRESHOLD, dual_cache_claims, iiot_claims, judged
+
+SEEDS = (0, 1, 2)
+DUAL_CACHE = ("latency_s", "cost", "age_s", "age_p75_s", "rounds_to_target", "accuracy")
+AS_PUBLISHED = {
+    "Proposed": (1.0, 2.0, 3.0, 1.0, 10, 0.950),
+    "OnlyLocalCache": (0.99, 2.1, 3.0, 1.0, 12, 0.955),
+    "OnlyModelCache": (1.4, 2.5, 3.0, 1.0, 13, 0.945),
+    "WithoutAnyCache": (1.3, 2.6, 3.0, 1.0, 14, 0.949),
+    "FixFcol": (1.0, 2.2, 2.5, 1.5, 10, 0.950),
+    "FixFcom": (1.0, 2.3, 3.5, 1.6, 10, 0.950),
+    "FixBandwidth": (1.0, 2.4, 4.0, 1.7, 10, 0.950),
+}
+REVERSED = {
+    "Proposed": (1.5, 2.6, 3.0, 2.0, 15, 0.95),
+    "OnlyLocalCache": (1.4, 2.5, 3.0, 1.0, 12, 0.97),
+    "OnlyModelCache": (1.0, 2.1, 3.0, 1.0, 13, 0.93),
+    "WithoutAnyCache": (1.1, 2.0, 3.0, 1.0, 14, 0.90),
+    "FixFcol": (1.0, 2.2, 3.5, 1.5, 10, 0.95),
+    "FixFcom": (1.0, 2.3, 2.5, 1.6, 10, 0.95),
+    "FixBandwidth": (1.0, 2.4, 2.0, 1.7, 10, 0.95),
+}
+
+
+def dual_cache_runs(variants):
+    return pd.DataFrame(
+        {"variant": name, "seed": seed, "error": None, "age_p25_s": 0.5}
+        | dict(zip(DUAL_CACHE, values, strict=True))
+        for name, values in variants.items()
+        for seed in SEEDS
+    )
+
+
+def dual_cache_verdicts(runs):
+    results = SimpleNamespace(results=runs, summary={"target_accuracy": 0.9})
+    return judged(dual_cache_claims(results, results))
+
+
+@pytest.mark.parametrize(
+    ("variants", "verdict"), [(AS_PUBLISHED, "holds"), (REVERSED, "does not hold")]
+)
+def test_every_dual_cache_claim_follows_its_direction(variants, verdict):
+    assert dual_cache_verdicts(dual_cache_runs(variants))["verdict"].tolist() == [verdict] * 20
+
+
+@pytest.mark.parametrize("missing", [{"rounds_to_target": np.nan}, {"error": "diverged"}])
+def test_a_claim_gets_no_verdict_from_only_the_seeds_that_went_well(missing):
+    runs = dual_cache_runs(AS_PUBLISHED).astype({"rounds_to_target": float})
+    runs.loc[0, list(missing)] = list(missing.values())
+    claims = dual_cache_verdicts(runs).query("figure == '9'")
+    assert claims[["seeds", "seeds_run", "verdict"]].to_numpy().tolist() == (
+        [[2, 3, "cannot tell"]] * 3
+    )
+
+
+@pytest.mark.parametrize(("lead", "verdict"), [(1, "holds"), (-1, "does not hold")])
+def test_every_iiot_claim_follows_its_direction(lead, verdict):
+    learners = [f"{agent} ({how})" for agent in ("SDDQN", "DQN") for how in ("paper", "tuned")]
+    runs, curves = [], []
+    for name in (*learners, "round-robin", "greedy"):
+        ahead = lead if name.startswith("SDDQN") else 0
+        for seed, threshold in ((seed, threshold) for seed in SEEDS for threshold in (3, 5, 15)):
+            run = {"variant": name, "label": f"{name} {threshold}", "seed": seed, "error": None}
+            slack = lead * (threshold - 5)
+            metrics = {"utility": 20 + ahead + slack, "aoi": 5 - ahead + slack / 10}
+            runs.append(run | metrics | {THRESHOLD: threshold, "violations": 20 - ahead - slack})
+            # The first half shows who learns faster, and the second who fluctuates more.
+            utilities = (ahead, ahead, -9 * ahead + (2 - ahead), -9 * ahead - (2 - ahead))
+            curves += [run | {"step": at, "utility": u} for at, u in enumerate(utilities, start=1)]
+    results = SimpleNamespace(
+        results=pd.DataFrame(runs),
+        training=pd.DataFrame(curves),
+        tables=["training"],
+        settings={"cell": {"max_age_slots": 5}},
+    )
+    assert judged(iiot_claims(results))["verdict"].tolist() == [verdict] * 30
