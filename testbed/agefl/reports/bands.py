@@ -1,6 +1,7 @@
 """Lines and points that stand for a mean over seeds, with its 95% interval."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from agefl.reports.formatting import fewer_seeds
 BANDS_CAPTION = "Means over seeds, with 95% bands, which may run past the axis."
 CURVES_CAPTION = BANDS_CAPTION + " A line covers only the span that all its seeds cover."
 _GRID_POINTS = 120
+_MARK_STYLE: dict[str, Any] = {"ha": "center", "size": 7, "bbox": {"color": "white", "pad": 0}}
 
 
 def draw_bands(
@@ -88,7 +90,7 @@ def _mark_fewer_seeds(
     """Write above each point that rests on fewer seeds than were run how many it has."""
     for x, y, seeds in zip(xs, ys, counts, strict=True):
         if seeds and (mark := fewer_seeds(seeds, seeds_run).strip()):
-            axes.annotate(mark, (x, y), (0, 4), textcoords="offset points", ha="center", size=7)
+            axes.annotate(mark, (x, y), (0, 5), textcoords="offset points", **_MARK_STYLE)
 
 
 def _shade(axes: Axes, x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: str) -> None:

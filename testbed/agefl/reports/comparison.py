@@ -53,9 +53,7 @@ def add_topic(page: Page, results: Results, topic: str, drawn: bool) -> None:
         )
     title = topic.capitalize()
     if drawn:
-        page.figure(
-            topic, title, caption + _notice(means, _MAX_ROWS), _means_chart(results, plotted)
-        )
+        page.figure(topic, title, *_means_chart(results, plotted, caption))
     table = with_margins(means, known, seeds_run)
     page.table(topic, f"{title}: means", caption, with_bound(table, results))
     if differences.empty:
@@ -70,15 +68,18 @@ def add_topic(page: Page, results: Results, topic: str, drawn: bool) -> None:
     page.table(name, title, caption, with_margins(differences, known, seeds_run))
 
 
-def _means_chart(results: Results, metrics: list[str]) -> Chart:
+def _means_chart(results: Results, metrics: list[str], caption: str) -> tuple[str, Chart]:
+    """Lines against the varied key if there is one with numbers; otherwise a row for each label."""
+    caption += _notice(results.means, _MAX_ROWS)
     means, varied = _first_labels(results.means, _MAX_ROWS), results.summary["varied"]
     if (
         len(varied) == 1
         and means[varied[0]].dtype.kind in "if"
         and means["variant"].nunique() <= _MAX_LINES
     ):
-        return against_key(means, results.results, varied[0], metrics)
-    return label_by_label(means, metrics, results.summary["seeds"], from_zero=False)
+        caption += " A band may run past the axis."
+        return caption, against_key(means, results.results, varied[0], metrics)
+    return caption, label_by_label(means, metrics, results.summary["seeds"], from_zero=False)
 
 
 def _curves(
