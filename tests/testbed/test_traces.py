@@ -58,6 +58,7 @@ WITH_A_HEADER = {
     "ragged tabs": "Time\tRate\tPeak\tEvent\n0\t5\t15\n1\t\t20\n2\t10\t15\tnew cell\n",
     "tabs under a title": "Lap\tnorth\nTime\tRate\tPeak\n0\t5\t15\n1\t\t20\n2\t10\t15\n",
     "last tabs dropped": "Time\tPeak\tRate\n0\t15\t5\n1\t20\n2\t15\t10\n",
+    "mostly empty": "Time\tRate\n0\t5\n0.5\n1\n1.5\t\n2\t10\n",
     "empty first cell": "Time\tRate\tPeak\n0\t5\t15\n\t1\t20\n2\t10\t15\n",
     "aligned left": "Time Rate Peak\n0    5    15\n1         20\n2    10   15\n",
     "aligned right": "Time  Rate  Peak\n   0     5    15\n   1          20\n   2    10    15\n",

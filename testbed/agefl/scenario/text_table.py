@@ -27,6 +27,7 @@ _SAMPLE_LINES = 200
 _MAX_PADDING = 10
 """Fixed-width lines are about equally long: the longest is at most this many times the mean."""
 _BLANK_OR_COMMENT = re.compile(r'\s*#|sep=|[\s,;|"\x1a]*$')
+_ANY_SEPARATOR = re.compile(r"[;\t|, ]")
 _STARTS_LIKE_A_NUMBER = re.compile(r"[-+−]?[.,]?\d")
 _UNIT = re.compile(r"\(.*\)|\[.*\]")
 
@@ -61,7 +62,8 @@ class TextTable:
         first_row = self._skip_titles()
         self.width = width or len(self.header or first_row)
         self.is_width_known = bool(width or names)
-        self.filled = sum(map(bool, self.header or first_row))
+        self.filled_cells = sum(map(bool, self.header or first_row))
+
         # "# columns: time snr" holds the names too, but not in their places.
         is_remark = separator != self.separator or self.header_line.lstrip().startswith("#")
         widths = (len(cells) for _, cells in self._split(self.separator))
@@ -110,9 +112,10 @@ class TextTable:
 
     def _choose_separator(self, preferred: str) -> str:
         """The first separator that splits half of the last rows or more; failing that, spaces."""
-        sample = list(islice(filter(None, reversed(self.lines)), _SAMPLE_LINES))
+        rows = filter(_ANY_SEPARATOR.search, map(str.strip, reversed(self.lines)))
+        sample = list(islice(rows, _SAMPLE_LINES))  # A lone cell says nothing either way.
         for separator in sorted(_SEPARATORS, key=lambda separator: separator != preferred):
-            if 2 * sum(separator in line.strip() for line in sample) >= len(sample):
+            if 2 * sum(separator in line for line in sample) >= len(sample):
                 return separator
         return _SPACES
 
@@ -129,6 +132,7 @@ class TextTable:
         return []
 
     def _separated_rows(self) -> Iterator[Row]:
+        """Rows in which every separator ends a cell. Without a header, tabs may add a last cell."""
         has_tabs, needed = self.separator == "\t", max(self.places) + 1
         for line, cells in self._split(self.separator):
             if any(cells[self.width :]):
@@ -136,7 +140,7 @@ class TextTable:
                     raise self._error(line, f"has {len(cells)} columns, not {self.width}")
             elif has_tabs and len(cells) < needed <= self.width:
                 # Editors drop the tabs at a line's end, so its last cells are empty.
-                if sum(map(bool, cells)) >= self.filled:
+                if sum(map(bool, cells)) >= self.filled_cells:
                     raise self._ambiguous(line, cells)
                 cells += [""] * (needed - len(cells))
             yield line, cells
@@ -155,11 +159,12 @@ class TextTable:
         return None
 
     def _spaced_rows(self, tab_stop: int) -> Iterator[Row]:
+        """Rows whose cells are words: by position if they differ and line up, else by order."""
         shapes = {(len(cells), _is_number(cells[-1])) for _, cells in self._split(_SPACES)}
         width = self.width if self.is_width_known else max(shapes, default=[0])[0]
         if self.header:  # Padding gives a header empty cells, which are no columns.
             self.places = [sum(map(bool, self.header[:place])) for place in self.places]
-            width = self.filled
+            width = self.filled_cells
         is_regular = len(shapes) == 1 and min(shapes)[0] == width
         if shapes and not is_regular and (aligned := self._fixed_width_rows(width, tab_stop)):
             yield from aligned
@@ -199,6 +204,7 @@ class TextTable:
         return []
 
     def _split(self, separator: str) -> Iterator[Row]:
+        """All the cells of each row. A quoted cell may span lines."""
         reader, line = _reader(self.lines, separator), 1
         try:
             for cells in reader:
