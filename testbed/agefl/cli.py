@@ -248,6 +248,7 @@ def main() -> None:
     except OSError as error:
         message, status = f"{error.filename or 'the system'}: {error.strerror or error}", 1
     finally:
-        gc.freeze()  # or Python would search them all again as it exits
+        if "triton" not in sys.modules:  # It would report its frozen objects as leaks.
+            gc.freeze()  # or Python would search them all again as it exits
     _say(message)
     sys.exit(status)
