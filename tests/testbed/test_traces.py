@@ -86,6 +86,12 @@ def test_an_empty_cell_is_found_without_a_header(text):
     assert snr_at([0, 1, 2], text, NUMBERED) == pytest.approx([1, 1, 3])
 
 
+@pytest.mark.parametrize("ending", ["\t", ""])
+def test_a_time_with_a_space_in_it_stays_one_cell_before_an_empty_one(ending):
+    text = f"Time\tRate\nMay 00\t5\nMay 01{ending}\nMay 02\t10\n"
+    assert snr_at([0, 1, 2], text, RATES | {"time_format": "%b %S"}) == pytest.approx([1, 1, 3])
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -98,6 +104,7 @@ def test_an_empty_cell_is_found_without_a_header(text):
         "# Time Rate\n0,5\n1,10\n",
         "Rate over Time\nTime,Rate\ns,Mbit/s\n0,5\n1,10\n",
         'Time,Note,Rate\n0,"a; b\nc",5\n1,d;e,10\n',
+        'Time\tRate\tNote\n0\t5\t"a\nb c"\n1\t10\n',
         '"Cell name" "Time" "Rate"\n"a b" 0 5\n"c" 1 10\n',
     ],
 )

@@ -147,9 +147,10 @@ class TextTable:
 
     def _padding_tab_stop(self) -> int | None:
         """The width of a tab, if tabs stand in for spaces and do not each end a cell."""
-        lines = [line.rstrip() for line in (self.header_line, *self.lines) if line]
-        if any("\t" not in line and _SPACES in line for line in lines[bool(self.header) :]):
+        # A row without tabs was typed with spaces, unless other rows' first cells hold spaces too.
+        if {len(cells) for _, cells in self._split("\t") if _SPACES in cells[0]} == {1}:
             return _TAB_STOPS[0]
+        lines = [line for line in (self.header_line, *self.lines) if line]
         for stop in _TAB_STOPS if any("\t\t" in line for line in lines) else ():
             # Padding reaches one position on the screen with different numbers of tabs.
             starts = {start for line in lines for start in _cell_starts(line, stop)}
