@@ -2,8 +2,10 @@
 
 import re
 import traceback
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 _NOT_THE_USERS = re.compile(
     r"(agefl(_sim|_scheduler|_client|_server)?|flwr|torch|numpy|contextlib|concurrent"
@@ -57,3 +59,20 @@ def blame(culprit: str, kind: type[AgeflError] = RunError) -> Iterator[None]:
 
 class Note(UserWarning):
     """Something that the user should know, although the command goes on."""
+
+
+@contextmanager
+def notes_handled_by(handle: Callable[[str], None]) -> Iterator[None]:
+    """Give the text of each different `Note` to `handle`. Other warnings keep Python's form."""
+    show_warning, handled = warnings.showwarning, set[str]()
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if not issubclass(category, Note):
+            show_warning(message, category, *where, **more)
+        elif str(message) not in handled:
+            handled.add(str(message))
+            handle(str(message))
+
+    with warnings.catch_warnings(action="always", category=Note):
+        warnings.showwarning = show
+        yield

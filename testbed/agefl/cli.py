@@ -14,7 +14,7 @@ from typer import Argument, Option
 import agefl
 from agefl.analysis.defaults import DEFAULT_SEEDS, DEFAULT_TARGET
 from agefl.scenario.values import parse_value, parse_values, split_assignment
-from agefl_sim.errors import AgeflError, Note, RunError
+from agefl_sim.errors import AgeflError, RunError, notes_handled_by
 
 if TYPE_CHECKING:
     from agefl.runfolder.results import Results
@@ -219,28 +219,14 @@ def _say(message: str) -> None:
     typer.echo(f"agefl: {message}".encode(errors="replace").decode(), err=True)
 
 
-def _print_notes_plainly() -> None:
-    """Show each `Note` once, as one line. Other warnings keep Python's form."""
-    show_warning, said = warnings.showwarning, set[str]()
-
-    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-        if not issubclass(category, Note):
-            show_warning(message, category, *where, **more)
-        elif (text := " ".join(str(message).splitlines())) not in said:
-            said.add(text)
-            _say(f"note: {text}")
-
-    warnings.showwarning = show
-
-
 def main() -> None:
     """Run a command, and turn an expected error into one message and an exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-ups run
     warnings.filterwarnings("ignore", r"\d+ of \d+ runs failed")  # The closing lines say so.
-    _print_notes_plainly()
     gc.set_threshold(100_000)  # Loading torch makes a million objects, and none is garbage.
     try:
-        app(prog_name="agefl")
+        with notes_handled_by(lambda note: _say(f"note: {' '.join(note.splitlines())}")):
+            app(prog_name="agefl")
     except AgeflError as error:
         message, status = str(error), error.exit_status
     except MemoryError:

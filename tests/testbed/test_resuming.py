@@ -85,7 +85,7 @@ def test_a_comparison_starts_a_run_again_if_it_cannot_be_resumed(interrupted):
     unpack(pack(experiment), Path("out"))
     interrupted(experiment, after=2)
     assert list(fill_folders([PlannedRun(experiment, Path("out"))], 1, None, "")) == [
-        (Path("out"), None)
+        (Path("out"), None, [])
     ]
     assert same_results("out", played(SMALL).folder)
 

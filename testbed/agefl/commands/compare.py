@@ -4,14 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agefl.comparison.plan import DEFAULT_SEEDS, DEFAULT_TARGET, Comparison
+from agefl.analysis.defaults import DEFAULT_SEEDS, DEFAULT_TARGET
+from agefl.comparison.plan import Comparison
 from agefl.comparison.sweep import Vary
 from agefl.reports import draw
-from agefl.runfolder.folder import (
-    Out,
-    claim,
-    write_summary,
-)
+from agefl.runfolder.folder import Out, claim, write_summary
 from agefl.runfolder.results import Results
 from agefl.scenario.arguments import with_timing_only
 from agefl.scenario.experiment import Source, load

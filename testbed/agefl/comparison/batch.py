@@ -18,7 +18,7 @@ from agefl.scenario.bundle import Files, files_in, named_files, pack, unpack
 from agefl.scenario.experiment import SCENARIO_FILE, Experiment, load
 from agefl.scenario.plugins import user_modules_hidden
 from agefl.training.fitting import fit
-from agefl_sim.errors import AgeflError, RunError, describe
+from agefl_sim.errors import AgeflError, RunError, describe, notes_handled_by
 
 
 class PlannedRun(NamedTuple):
@@ -44,8 +44,12 @@ class PlannedRun(NamedTuple):
         self.folder.rename(next(place for place in places if not place.exists()))
 
 
-Done = tuple[Path, AgeflError | None]
-"""A planned run's folder, and why it could not be filled."""
+class Done(NamedTuple):
+    """A planned run's folder, why it could not be filled, and its notes for the user."""
+
+    folder: Path
+    error: AgeflError | None = None
+    notes: Sequence[str] = ()
 
 
 def fill_folders(
@@ -74,23 +78,24 @@ def fill_folders(
 
 
 def _fill(run: PlannedRun, workers: int, current_folder: Path) -> Done:
-    experiment, folder, is_training = run
+    experiment, folder, notes = run.experiment, run.folder, list[str]()
     try:
         # Worker processes outlive a command, and may have started in another folder.
         with (
             contextlib.chdir(current_folder),
+            notes_handled_by(notes.append),
             user_modules_hidden(experiment),
-            claim(folder, "train" if is_training else "run", pack(experiment), reuse=True),
+            claim(folder, "train" if run.is_training else "run", pack(experiment), reuse=True),
         ):
-            if is_training:
+            if run.is_training:
                 _train(experiment, folder)
             else:
                 _run_or_start_again(experiment, folder, workers)
     except AgeflError as error:
-        return folder, error
+        return Done(folder, error, notes)
     except Exception as error:
-        return folder, RunError(describe(error))
-    return folder, None
+        return Done(folder, RunError(describe(error)), notes)
+    return Done(folder, None, notes)
 
 
 def _train(experiment: Experiment, folder: Path) -> None:
@@ -116,19 +121,19 @@ def _on_ray(runs: Sequence[PlannedRun], address: str) -> Iterator[Done]:
             (finished,), _ = ray.wait(list(folders))
             folder = folders.pop(finished)
             try:
-                files, error = ray.get(finished)
+                files, done = ray.get(finished)
             except ray.exceptions.RayError as failure:
-                files, error = {}, RunError(f"Ray could not do this run: {failure}")
+                files, done = {}, Done(folder, RunError(f"Ray could not do this run: {failure}"))
             write_all(folder, files)
-            yield folder, error
+            yield done._replace(folder=folder)
 
 
-def _fill_elsewhere(is_training: bool, inputs: Files) -> tuple[Files, AgeflError | None]:
+def _fill_elsewhere(is_training: bool, inputs: Files) -> tuple[Files, Done]:
     """A run on a machine that shares no disk with the caller."""
     with tempfile.TemporaryDirectory() as scratch:
         unpack(inputs, Path(scratch, "in"))
         run = PlannedRun(
             load(Path(scratch, "in", SCENARIO_FILE)), Path(scratch, "out"), is_training
         )
-        folder, error = _fill(run, workers=1, current_folder=Path.cwd())
-        return ({} if error else files_in(folder)), error
+        done = _fill(run, workers=1, current_folder=Path.cwd())
+        return ({} if done.error else files_in(done.folder)), done

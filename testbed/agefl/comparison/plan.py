@@ -11,15 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from agefl.analysis.comparison_tables import Member, gather
+from agefl.analysis.defaults import DEFAULT_TARGET
 from agefl.comparison.batch import PlannedRun, fill_folders
 from agefl.comparison.sweep import MAX_RUNS, Point, Vary, points_of
 from agefl.process.threads import cores
 from agefl.progress import if_interrupted, progress_bar
-from agefl.runfolder.folder import (
-    Summary,
-    is_finished,
-    write,
-)
+from agefl.runfolder.folder import Summary, is_finished, write
 from agefl.runfolder.opened_files import OpenedFiles
 from agefl.runfolder.results import Results
 from agefl.scenario.arguments import MAX_WORKERS, count_of
@@ -31,9 +28,6 @@ from agefl.scenario.plugins import importable, user_modules_hidden
 from agefl.scenario.schema import IIoTScenario
 from agefl.training.agents import RoundAgent, agent_for, upper_bound
 from agefl_sim.errors import AgeflError, InputError, Note, RunError
-
-DEFAULT_SEEDS = 3
-DEFAULT_TARGET = 0.9
 
 
 @dataclass
@@ -125,16 +119,20 @@ class Comparison:
             if run.changed_input():
                 run.set_aside()
         missing = [run for run in runs if not is_finished(run.folder)]
+        notes: dict[str, None] = {}
         resume_hint = f"repeat the command with --out {out}"
         with (
             progress_bar(title, progress and bool(missing)) as report,
             if_interrupted(resume_hint, progress),
         ):
             ended = fill_folders(missing, self.processes, self.ray_address, resume_hint)
-            for done, (folder, error) in enumerate(ended, start=len(runs) - len(missing) + 1):
-                if error:
-                    self.errors[folder] = error
-                report(done / len(runs), f"{done} of {len(runs)}")
+            for count, done in enumerate(ended, start=len(runs) - len(missing) + 1):
+                if done.error:
+                    self.errors[done.folder] = done.error
+                notes |= dict.fromkeys(done.notes)
+                report(count / len(runs), f"{count} of {len(runs)}")
+        for note in notes:
+            warnings.warn(note, Note, stacklevel=1)
         for run in runs if missing and not self.ray_address else ():  # A cluster has its own files.
             if changed := run.changed_input():
                 raise RunError(

@@ -95,8 +95,9 @@ class Experiment:
                 values = changed(values, {key: None})
                 del kept[key]
         experiment = replace(self, values=_with_absolute_paths(values, Path.cwd()), kept=kept)
-        if checked:
-            experiment.scenario  # noqa: B018  (refuses bad settings now)
+        # Checking refuses bad settings now, and fixes the files that a folder or a pattern gives.
+        if checked and (traces := getattr(experiment.scenario, "traces", None)):
+            experiment.values["traces"]["files"] = traces.files
         return experiment
 
 

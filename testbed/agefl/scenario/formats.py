@@ -74,6 +74,8 @@ def migrated(values: Values, path: Path) -> tuple[Values, MigratedKeys]:
         kept = dict.fromkeys(_old_options(values).keys() - {_WRAPPED}, ("strategy.name",))
         if counted := _counted_cycles(values, path.with_name("summary.json")):
             kept["network.train_cycles"] = ("learning.model", "learning.dataset")
+        if values.get("traces", {}).get("format") == "mahimahi":
+            values["traces"].pop("time_format", None)  # It was ignored, and is now refused.
         values = changed(values, counted)
         values = changed(values, _per_epoch(values) | _old_options(values))
         fixes = dict.fromkeys(fix for run in runs for fix in _fixes_that_apply(dotted(run)))
