@@ -106,7 +106,7 @@ class RoundSimulator(Stateful):
         self._opened_on = seen
 
     def close(self, size: JobSize = USUAL_SIZE, failed: Bools | None = None) -> Outcome:
-        """Close the open round, and play the gap after it.
+        """Close the open round, and simulate the gap after it.
 
         Args:
             size: What the new jobs really did. A script's sizes win over these.

@@ -39,7 +39,7 @@ def headline(results: Results) -> list[str]:
 def _federated_run(summary: Summary) -> list[str]:
     span = f"{summary['rounds']:,} rounds ({summary['virtual_time_s']:,.0f} virtual seconds)"
     if summary["accuracy"] is None:
-        result = f"Played the timing of {span}, with no training."
+        result = f"Simulated the timing of {span}, with no training."
     else:
         result = f"Reached {summary['accuracy']:.2%} accuracy on {summary['dataset']} after {span}."
     ending = _ENDINGS.get(summary.get("ended_by", ""), "")

@@ -26,7 +26,7 @@ from agefl.scenario.modules import is_installed, quoted_in
 
 RECORD_FILE = "inputs/opened.json"
 _FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w{0,11}")
-_SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/")
+_SYSTEM_FOLDERS = ("/proc/", "/sys/", "/etc/")
 _NEVER_INPUT = ("__pycache__", "runs")
 
 Digests = dict[str, str | None]
@@ -70,8 +70,12 @@ class OpenedFiles:
 
     def changed_file(self) -> str | None:
         """A file in the folder's record that is no longer what it was, if there is one."""
-        with suppress(FileNotFoundError):
-            self._saved = json.loads((self.folder / RECORD_FILE).read_bytes())
+        try:
+            self._saved = dict(json.loads((self.folder / RECORD_FILE).read_bytes()))
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError):
+            return str(self.folder / RECORD_FILE)
         return next((name for name, was in self._saved.items() if self._digest(name) != was), None)
 
     def save(self) -> None:
@@ -84,6 +88,7 @@ class OpenedFiles:
             self._saved = digests
 
     def note_read(self, name: str) -> None:
+        """Take the digest of a file or a folder, the first time that it is read."""
         if name.endswith(".pyc"):
             with suppress(ValueError):
                 name = source_from_cache(name)
@@ -167,6 +172,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if isinstance(arguments[0], int) or getattr(_in_the_hook, "busy", False):
         return
+    if sys._getframe(1).f_globals.get("__name__") == "tokenize":
+        return  # Python reads a source file to quote it in a warning or a traceback.
     _in_the_hook.busy = True  # Hashing a file opens it too.
     try:
         name = os.fsdecode(arguments[0] or ".")

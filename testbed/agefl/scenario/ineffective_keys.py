@@ -113,7 +113,7 @@ def _reasons(scenario: Scenario, trains_a_policy: bool) -> Reasons:
     if trains_a_policy:
         yield (
             " ".join(f"{key} {key}.*" for key in ONLY_FOR_RUNS),
-            "on `agefl train`, which plays agent.steps of the timing alone",
+            "on `agefl train`, which simulates agent.steps of the timing alone",
         )
     if scenario.script:
         replaced = "rounds slots scheduler.* selection.* cell.arrival_rate network.fading "

@@ -53,7 +53,7 @@ class FederatedScenario(Settings):
 
     @property
     def length(self) -> int:
-        """The most rounds that a run plays."""
+        """The most rounds that a run has."""
         if self.script:
             return len(self.script)
         return self.rounds or min(MAX_STEPS, MAX_DECISIONS // self.network.devices)
@@ -98,7 +98,7 @@ class IIoTScenario(Settings):
 
     @property
     def length(self) -> int:
-        """The slots that a run plays."""
+        """The slots that a run has."""
         return len(self.script) if self.script else self.slots
 
     @model_validator(mode="after")
