@@ -49,6 +49,45 @@ NETWORKS = {
     "random, 20 of 50": fleet(50, 20),
     **{f"{key} = {value}": {key: value} for key, values in ONE_CHANGE.items() for value in values},
 }
+
+
+def changed(selector=None, count=None, cost=None, **network):
+    selection = {"name": selector, "count": count} if selector else {}
+    return {"network": network, "selection": selection, "cost": cost or {}}
+
+
+# Written down before the solver and the guard were tuned. Run it only to report, never to tune.
+HELD_OUT = [
+    *(changed(devices=devices) for devices in (14, 37, 75, 130, 260, 640, 1500)),
+    *(changed(bandwidth_hz=band) for band in (2e3, 7e4, 2.5e5, 8e5)),
+    changed(devices=2, bandwidth_hz=1.2e5),
+    changed(devices=45, bandwidth_hz=1.5e6, cpu_load=0.5),
+    changed(devices=90, model_cache=False),
+    changed(devices=170, data_cache=False),
+    changed(devices=33, data_cache=False, model_cache=False),
+    changed(devices=80, request_gap_s=0.5),
+    changed(devices=120, request_gap_s=15, max_age_s=45),
+    changed(devices=60, rounds_per_request=3, deadline_s=4),
+    changed(devices=110, deadline_s=12),
+    changed(devices=55, max_age_s=8),
+    changed(devices=70, fading="none", model_bits=4e6),
+    changed(devices=85, cost={"age_weight": 0.6}),
+    changed(devices=140, cost={"energy_weight": 0.15}),
+    changed(devices=28, cost={"energy_weight": 4, "latency_weight": 0.3}),
+    changed("random", 35, devices=150),
+    changed("oldest", 12, devices=48, bandwidth_hz=6e5),
+    changed("best-channel", 70, devices=400),
+    changed("random", 8, devices=300, bandwidth_hz=3e5, model_cache=False),
+    changed(close_after=4, request_gap_s=2),
+    changed(devices=9, close_after=9),
+    changed(devices=65, close_after=20),
+    changed(devices=220, close_after=150),
+    changed(devices=40, close_after=7, model_cache=False),
+    changed("oldest", 25, devices=90, close_after=15, bandwidth_hz=2e6),
+    changed(deadline_s=0.9),
+    changed(deadline_s=1.1, model_cache=False),
+    changed(devices=16, deadline_s=1.35, bandwidth_hz=2e7, cost={"energy_weight": 2.5}),
+]
 SHAPES = (  # devices, channels, arrival rate, threshold
     *((20, 10, 1.0, age) for age in (3, 4, 5, 8, 11, 15)),
     *((10, 3, 0.6, 5), (10, 5, 1.0, 3), (12, 2, 0.4, 10), (20, 10, 1.5, 5), (20, 10, 2.0, 15)),
