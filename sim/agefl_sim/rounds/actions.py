@@ -1,63 +1,81 @@
-"""How a learner's action becomes a decision that meets the constraints."""
+"""How a learner's action becomes a decision that meets the constraints.
+
+A round lasts as long as its slowest job, so raw frequencies would have to be learnt to many digits.
+Instead the action sets a common closing time, and the rest follows from `planning`'s arithmetic.
+Each device has four numbers in [−1, 1], and each acts on a logarithmic scale:
+
+1. Devices whose `give_up` is at most 0.5 try to be on time. As many of them as the band can carry
+   by the deadline are admitted. With `close_after`, only those that the round waits for try.
+2. The close is T = T₀·(1 + exp(4·p − 2)), where T₀ is the soonest that the admitted devices can all
+   finish and p is their mean `pace`. If they are not enough to close the round, T is the deadline.
+3. Each admitted device gets the share of the band that it needs for T. The rest is split in
+   proportion to √upload_s·exp(3·band); the square root alone minimises the summed upload time.
+4. An admitted device computes just fast enough for T. A late one runs at exp(−2·(pace + 1)) of its
+   top speed.
+5. The buffer refills in (the expected idle time + T ÷ 4)·exp(4·refill).
+
+Stored policies and users' models depend on every constant here, so none of them may change.
+"""
 
 import numpy as np
 
-from agefl_sim.arrays import Bools, Floats, highest, mean_of, total
-from agefl_sim.rounds import planning
+from agefl_sim.arrays import Floats, highest, mean_of, total
+from agefl_sim.rounds import closing, planning
 from agefl_sim.rounds.decisions import Decision
 from agefl_sim.rounds.observation import Observation
 from agefl_sim.rounds.settings import FixedValues
 
 ACTIONS = ("refill", "pace", "band", "give_up")
+
 GIVE_UP_ABOVE = 0.5
+_DELAY_RANGE, _DELAY_CENTRE = 4, -2  # the close is 0.25% to 740% after T₀, and 14% at a pace of 0
+_CLAIM_RANGE = 3  # a claim on spare band is 1/20 to 20 times the usual one
+_LATE_SPEED_RANGE = 2  # a late device runs at 1.8% to 100% of its top speed
+_REFILL_RANGE = 4  # a refill takes 1/55 to 55 times the expected idle time
+_IDLE_SHARE_OF_ROUND = 0.25  # keeps the refill time above 0 where there is no gap
+_LOWEST_SPEED = 1e-3
 
 
 def decode(action: Floats, seen: Observation, values: FixedValues) -> Decision:
-    """Turn four numbers in [−1, 1] for each device into its interval, frequency and bandwidth.
-
-    A round lasts as long as its slowest job, so raw frequencies would have to be learnt to many
-    digits. Here the action sets a common finishing time, and each frequency follows from it.
-    """
+    """Turn each device's four numbers into its interval, frequency and bandwidth."""
     fleet, active = seen.fleet, seen.active
     action = np.clip(np.nan_to_num(action, nan=0.0), -1, 1).reshape(*active.shape, len(ACTIONS))
     refill, pace, band, give_up = np.ascontiguousarray(np.moveaxis(action, -1, 0), dtype=float)
     jobs = planning.jobs_at_top_speed(seen, values)
-    trying = active & (give_up <= GIVE_UP_ABOVE)
-    if np.any(fleet.close_after):
-        trying &= (fleet.close_after == 0) | _enough_to_close(seen, jobs, trying)
+    equal_s = jobs.shared_equally_s(active)
 
+    # 1. Who is on time
+    trying = active & (give_up <= GIVE_UP_ABOVE)
+    if fleet.closes_after_a_count:
+        awaited = closing.awaited(fleet, seen.starting, seen.cached, trying, equal_s)
+        trying = np.where(fleet.close_after > 0, awaited, trying)
     if values.fix == "bandwidth_hz":
-        shares = active / total(active)
-        alone_s = jobs.compute_s + jobs.upload_s * total(active)
-        on_time = trying & (alone_s <= fleet.deadline_s)
-        earliest_s = highest(alone_s * on_time)
+        on_time = trying & (equal_s <= fleet.deadline_s)
+        earliest_s = highest(equal_s * on_time)
     else:
-        at_deadline = planning.needed_share(jobs.compute_s, jobs.upload_s, fleet.deadline_s)
-        on_time = planning.admit(at_deadline, trying)
+        on_time = planning.admit(planning.needed_share(jobs, fleet.deadline_s), trying)
         earliest_s = planning.earliest_close_s(jobs, on_time)
 
-    close_s = earliest_s * (1 + np.exp(4 * mean_of(pace, among=on_time) - 2))
-    starting = seen.selected & ~seen.busy
-    ends_early = np.where(
-        fleet.close_after > 0,
-        total(on_time | seen.cached) >= fleet.close_after,
-        highest(starting) & ~highest(starting & ~on_time),
-    )
-    close_s = np.where(ends_early, np.minimum(close_s, fleet.deadline_s), fleet.deadline_s)
+    # 2. The close
+    close_s = earliest_s * (1 + np.exp(_DELAY_RANGE * mean_of(pace, on_time) + _DELAY_CENTRE))
+    close_s = closing.planned_latency_s(fleet, seen.starting, seen.cached, on_time, close_s)
 
-    if values.fix != "bandwidth_hz":
-        needed = planning.needed_share(jobs.compute_s, jobs.upload_s, close_s) * on_time
-        claims = np.sqrt(np.minimum(jobs.upload_s, close_s)) * np.exp(3 * band) * active
+    # 3. The band
+    if values.fix == "bandwidth_hz":
+        shares = active / total(active)
+    else:
+        needed = planning.needed_share(jobs, close_s) * on_time
+        claims = np.sqrt(np.minimum(jobs.upload_s, close_s)) * np.exp(_CLAIM_RANGE * band) * active
         shares = needed + np.maximum(1 - total(needed), 0) * claims / total(claims)
 
-    paced_hz = planning.paced_hz(seen, jobs, shares, close_s)
-    cpu_hz = np.where(on_time, paced_hz, jobs.top_hz * np.exp(-2 * (pace + 1)))
-    fill_s = (planning.expected_idle_s(seen, close_s) + close_s / 4 + 1e-9) * np.exp(4 * refill)
-    return planning.decision_from(seen, values, shares, cpu_hz, fill_s)
-
-
-def _enough_to_close(seen: Observation, jobs: planning.Jobs, trying: Bools) -> Bools:
-    """The quickest devices that, with the cached updates, make up `close_after`."""
-    job_s = jobs.compute_s + jobs.upload_s * total(seen.active)
-    rank = np.lexsort([job_s, seen.cached | ~trying]).argsort()
-    return rank < seen.fleet.close_after - total(seen.cached)
+    # 4. Frequencies, and 5. the refill
+    late_hz = jobs.top_hz * np.exp(-_LATE_SPEED_RANGE * (pace + 1))
+    idle_s = planning.expected_idle_s(seen, close_s) + close_s * _IDLE_SHARE_OF_ROUND + 1e-9
+    return planning.decision_from(
+        seen,
+        values,
+        shares=shares,
+        cpu_hz=np.where(on_time, planning.paced_hz(seen, jobs, shares, close_s), late_hz),
+        refill_s=idle_s * np.exp(_REFILL_RANGE * refill),
+        lowest_speed=_LOWEST_SPEED,
+    )

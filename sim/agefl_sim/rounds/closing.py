@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agefl_sim.arrays import Bools, Floats, highest
+from agefl_sim.arrays import Bools, Floats, highest, total
 from agefl_sim.rounds.fleet import Fleet
 
 
@@ -24,3 +24,33 @@ def latency_s(fleet: Fleet, finish_s: Floats, started: Bools, update_s: Floats) 
         enough_s = np.take_along_axis(np.sort(update_s), rank, axis=-1)
         wait_s = np.where(fleet.close_after > 0, enough_s, wait_s)
     return np.minimum(wait_s, fleet.deadline_s)
+
+
+def awaited(fleet: Fleet, starting: Bools, cached: Bools, able: Bools, job_s: Floats) -> Bools:
+    """The devices for which a round waits, if it is to close as soon as it can.
+
+    Args:
+        fleet: The settings, of which this reads `close_after`.
+        starting: The devices that start a job. Without `close_after` the round waits for these.
+        cached: The devices that have an update at the server already.
+        able: The devices that could deliver one. With `close_after` = M the round waits for the
+            quickest of these, as many as make up M with the cached ones.
+        job_s: How long each device's job takes.
+    """
+    if not fleet.closes_after_a_count:
+        return starting
+    rank = np.lexsort([job_s, cached | ~able]).argsort()
+    quickest = able & (rank < fleet.close_after - total(cached))
+    return np.where(fleet.close_after > 0, quickest, starting)
+
+
+def planned_latency_s(
+    fleet: Fleet, starting: Bools, cached: Bools, on_time: Bools, close_s: Floats
+) -> Floats:
+    """The latency that a plan aims at, in which `on_time` devices end at `close_s`, and no others.
+
+    That is `close_s` if those devices are enough to close the round, or else the deadline.
+    """
+    finish_s = np.where(on_time, close_s, np.inf)
+    # Where cached updates are enough, the plan's own close stands: its jobs still need a pace.
+    return latency_s(fleet, finish_s, starting, np.where(cached, close_s, finish_s))
