@@ -1,6 +1,6 @@
 """The shipped policies against their strongest rivals, on networks and cells that they never met.
 
-Usage: generality.py ppo|sddqn [POLICY]
+Usage: generality.py ppo|held-out|sddqn [POLICY]
 """
 
 import sys
@@ -17,6 +17,7 @@ from agefl_scheduler.trials import round_means, slot_means
 from agefl_sim.slots.settings import Cell
 
 ROUNDS = 2000
+SHORT_ROUNDS, LONG_ROUNDS = 40, 1000
 SEED = 1001
 
 
@@ -100,11 +101,33 @@ SHAPES = (  # devices, channels, arrival rate, threshold
 )
 
 
-def cost(changes, scheduler):
+def clock_of(changes, scheduler):
     experiment = load("demo", {"seed": SEED, "timing_only": True, "scheduler": scheduler} | changes)
     scenario = experiment.scenario
-    clock = ClockBuilder(experiment, scenario).build(workload_of(experiment, scenario))
+    return ClockBuilder(experiment, scenario).build(workload_of(experiment, scenario))
+
+
+def cost(changes, scheduler):
+    clock = clock_of(changes, scheduler)
     return round_means(clock.simulator, clock.selector, clock.scheduler, ROUNDS)["cost"]
+
+
+def short_and_long(changes, scheduler):
+    """The mean cost of a run's first SHORT_ROUNDS, and of its first LONG_ROUNDS."""
+    clock = clock_of(changes, scheduler)
+    rounds = [clock.simulator.step(clock.selector, clock.scheduler) for _ in range(LONG_ROUNDS)]
+    costs = np.array([each.metrics.cost for each in rounds])
+    return np.array([costs[:SHORT_ROUNDS].mean(), costs.mean()])
+
+
+def held_out(policy):
+    print(f"cost ÷ fixed's over {SHORT_ROUNDS} and {LONG_ROUNDS} rounds: solver, then ppo")
+    for changes in HELD_OUT:
+        fixed = short_and_long(changes, {"name": "fixed"})
+        rivals = ({"name": "solver"}, {"name": "ppo", "policy": policy})
+        ratios = np.concatenate([short_and_long(changes, rival) / fixed for rival in rivals])
+        named = (f"{key}={value}" for table in changes.values() for key, value in table.items())
+        print(*(f"{ratio:.3f}" for ratio in ratios), *named, flush=True)
 
 
 def ppo(policy):
@@ -133,4 +156,5 @@ def sddqn(policy):
 
 
 if __name__ == "__main__":
-    {"ppo": ppo, "sddqn": sddqn}[sys.argv[1]](sys.argv[2] if len(sys.argv) > 2 else None)
+    lists = {"ppo": ppo, "held-out": held_out, "sddqn": sddqn}
+    lists[sys.argv[1]](sys.argv[2] if len(sys.argv) > 2 else None)

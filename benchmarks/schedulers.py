@@ -9,11 +9,11 @@ import agefl
 QUIET = {"progress": False}
 
 
-def show(label, scenario, overrides, figures, out):
+def show(label, scenario, overrides, metrics, out):
     results = agefl.run(
         scenario, overrides=overrides | {"seed": 1001}, timing_only=True, out=out, **QUIET
     )
-    shown = [f"{name} {results.summary[name]:.3f}" for name in figures]
+    shown = [f"{name} {results.summary[name]:.3f}" for name in metrics]
     if scenario == "demo":
         least = results.devices.eval("on_time + cached").min() / results.summary["rounds"]
         shown.append(f"least used device {least:.1%}")
@@ -36,11 +36,11 @@ KINDS = (
 )
 
 with tempfile.TemporaryDirectory() as scratch:
-    for scenario, length, figures, names in KINDS:
+    for scenario, length, metrics, names in KINDS:
         for name in names:
-            show(name, scenario, length | {"scheduler.name": name}, figures, Path(scratch, name))
+            show(name, scenario, length | {"scheduler.name": name}, metrics, Path(scratch, name))
         for seed in range(3):
             policy, started_at = Path(scratch, f"{scenario}-{seed}"), time.perf_counter()
             agefl.train(scenario, overrides={"seed": seed}, out=policy, **QUIET)
             label = f"trained from seed {seed} in {time.perf_counter() - started_at:.0f} s"
-            show(label, scenario, length | {"scheduler.policy": policy}, figures, policy / "run")
+            show(label, scenario, length | {"scheduler.policy": policy}, metrics, policy / "run")

@@ -1,6 +1,15 @@
-"""A trained policy, and its file."""
+"""A trained policy, and its file: safetensors, with a JSON header of format, agent and details.
+
+| detail     | agent      | meaning                                      | in format 1            |
+|------------|------------|----------------------------------------------|------------------------|
+| `features` | all        | the names of the network's inputs, in order  | absent: the first list |
+| `guard`    | ppo        | whether the solver takes over some rounds    | absent: false          |
+| `fixed`    | ppo        | the variable that was held fixed in training | the same               |
+| `reward`   | sddqn, dqn | the reward that was learnt                   | the same               |
+"""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +21,7 @@ import safetensors.numpy
 from agefl_sim.arrays import Floats
 from agefl_sim.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "policy.safetensors"
 MAX_BYTES = 256 * 2**20
 SHIPPED = Path(__file__).parent / "policies"
@@ -31,6 +40,22 @@ class Policy:
         """The content of a policy file."""
         header = {"format": FORMAT, "agent": self.agent, "details": self.details}
         return safetensors.numpy.save(self.weights, metadata={"agefl": json.dumps(header)})
+
+    def features(self, known: Collection[str], first_list: tuple[str, ...]) -> tuple[str, ...]:
+        """The names of the features that the network reads; `first_list` if the file has none.
+
+        Raises:
+            InputError: If one of them is not `known` to this version.
+        """
+        names = self.details.get("features", first_list)
+        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+            raise self.damaged()
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(
+                f"scheduler.policy: {self.source} reads the feature {unknown[0]!r}, which this "
+                "agefl does not have; upgrade agefl"
+            )
+        return tuple(names)
 
     def damaged(self) -> InputError:
         """The error for a file that is readable, but holds no usable network."""

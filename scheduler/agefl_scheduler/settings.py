@@ -78,7 +78,7 @@ class PPOSettings(AgentSettings):
         "minibatch_size": 64,
     }
     GENERAL: ClassVar[dict[str, Any]] = {
-        "steps": 30_000_000,
+        "steps": 16_600_000,
         "envs": 192,
         "copies": 4,
         "gamma": 0.96,

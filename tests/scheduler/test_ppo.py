@@ -1,11 +1,16 @@
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import agefl
-from agefl_scheduler.policy import SHIPPED
-from agefl_scheduler.rounds.ppo import PPO, advantages, clipped_objective
+from agefl.scenario.experiment import load
+from agefl.training.agents import agent_for
+from agefl_scheduler.learning import one_thread
+from agefl_scheduler.policy import SHIPPED, load_policy
+from agefl_scheduler.rounds.ppo import PPO, advantages, clipped_objective, train_ppo
 from agefl_scheduler.settings import PPOSettings
 from agefl_sim.rounds.env import RoundsVectorEnv
 from tests.support import cli, played
@@ -32,6 +37,64 @@ def test_the_ratio_is_clipped_only_where_that_lowers_the_objective():
     assert clipped_objective(ratio, advantage, 0.25).tolist() == [1.25, 0.5, -1.5, -0.75]
 
 
+def curve(network=None, **settings):
+    def make(networks, copies):
+        return RoundsVectorEnv(networks, network=network, copies=copies)
+
+    with one_thread():
+        return list(train_ppo([make], PPOSettings(**settings), seed=0))
+
+
+def test_a_brief_training_lowers_the_cost():
+    first, *_, last = curve(steps=50_000, envs=64)
+    assert last.metrics["cost"] < first.metrics["cost"] - 0.05
+
+
+@pytest.mark.parametrize(("devices", "steps"), [(6, 96), (48, 1000)])
+def test_the_steps_reported_are_those_asked_for_and_played(monkeypatch, devices, steps):
+    rollouts, play = [], PPO.play
+    monkeypatch.setattr(PPO, "play", lambda *given: rollouts.append(play(*given)) or rollouts[-1])
+    last = curve({"devices": devices}, steps=steps, envs=32)[-1]
+    assert last.step == sum(len(rollout.rows) for rollout in rollouts) == steps
+
+
+class Counting:
+    """Fails unless it is asked about rounds 1, 2, 3 and so on, once each."""
+
+    def __init__(self):
+        self.rounds = []
+
+    def select(self, seen):
+        self.rounds.append(seen.round)
+        assert len(self.rounds) == seen.round
+        return [0, 1]
+
+
+@pytest.mark.parametrize("selector", [Counting, lambda: Counting(), Counting()])
+def test_each_network_of_a_training_has_a_fresh_selector_in_each_episode(selector):
+    env = agent_for(load("demo", {}, {"selection.name": selector}))._env(3, 1)
+    for _ in range(2):
+        env.reset()
+        env.step(np.zeros(env.action_space.shape))
+        assert [plugin.rounds for plugin in env.selector.plugins] == [[1, 2]] * 3
+
+
+def test_a_policy_reads_the_features_that_it_names():
+    shipped = load_policy(None, "ppo")
+    order = [0, *range(31, 0, -1)]
+    weights = shipped.weights | {"0.weight": shipped.weights["0.weight"][order]}
+    names = [shipped.details["features"][index] for index in order]
+
+    def cost(features):
+        details = shipped.details | {"features": features}
+        Path("p").write_bytes(replace(shipped, weights=weights, details=details).to_bytes())
+        return played({"timing_only": True, "scheduler.policy": "p"}).summary["cost"]
+
+    assert cost(names) == pytest.approx(played({"timing_only": True}).summary["cost"], rel=1e-4)
+    with pytest.raises(agefl.InputError, match=r"reads the feature 'battery'.*upgrade agefl"):
+        cost([*names[:-1], "battery"])
+
+
 def test_one_seed_trains_one_policy_that_decides_alike_in_a_new_process():
     for out in "ab":
         agefl.train(
@@ -44,6 +107,7 @@ def test_one_seed_trains_one_policy_that_decides_alike_in_a_new_process():
     )
     assert (here.folder / "decisions.csv").read_bytes() == Path("there/decisions.csv").read_bytes()
     assert set(here.decisions["collect_interval"]) == {6}  # as it was trained
+    assert load_policy("a", "ppo").details["guard"]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +118,7 @@ def test_one_seed_trains_one_policy_that_decides_alike_in_a_new_process():
         ((SHIPPED / "ppo.safetensors").read_bytes()[:-100], "is damaged"),
         ((SHIPPED / "sddqn.safetensors").read_bytes(), "is a sddqn policy"),
         (
-            (SHIPPED / "ppo.safetensors").read_bytes().replace(b'format\\": 1', b'format\\": 9'),
+            (SHIPPED / "ppo.safetensors").read_bytes().replace(b'format\\": 2', b'format\\": 9'),
             "upgrade",
         ),
     ],

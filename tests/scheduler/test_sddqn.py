@@ -1,9 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+import agefl
+from agefl.reports.training_headline import training_headline
+from agefl_scheduler.learning import one_thread
+from agefl_scheduler.policy import load_policy
 from agefl_scheduler.settings import SDDQNSettings
-from agefl_scheduler.slots.sddqn import SDDQN, channel_prices, next_values
+from agefl_scheduler.slots.qnetwork import QScheduler
+from agefl_scheduler.slots.sddqn import SDDQN, channel_prices, next_values, train_sddqn
+from agefl_scheduler.trials import slot_means
+from agefl_sim.slots.settings import Cell
+from tests.support import ROOT
 
 
 def test_double_q_lets_one_network_choose_and_the_other_judge():
@@ -53,3 +63,32 @@ def test_each_part_can_be_switched_alone(part):
 
 def test_a_channel_costs_what_its_next_best_user_would_gain():
     assert channel_prices(np.array([[5.0, 3.0, 2.0, -1.0]]), channels=2).tolist() == [[2, 2, 3, 3]]
+
+
+def test_a_brief_training_beats_max_rate():
+    settings = SDDQNSettings(steps=300, envs=4, batch_size=256, soft_update_rate=0.05)
+    with one_thread():
+        first, *_, last = train_sddqn(Cell, [Cell()], settings, 0, "sddqn")
+    before, after = (utility(point.policy) for point in (first, last))
+    assert before < 13.56 < after  # the long-run utility of max-rate
+
+
+def utility(policy):
+    return slot_means(QScheduler(policy, Cell()), Cell(), seed=9, slots=200, cells=50)["utility"]
+
+
+def test_a_policy_reads_the_features_that_it_names():
+    shipped = load_policy(None, "sddqn")
+    names = shipped.details["features"]
+    weights = shipped.weights | {"0.weight": shipped.weights["0.weight"][::-1]}
+    details = shipped.details | {"features": names[:2] + names[:1:-1]}
+    reordered = replace(shipped, weights=weights, details=details)
+    assert utility(reordered) == pytest.approx(utility(shipped), abs=0.01)
+
+
+def test_the_headline_gives_the_validation_figure_beside_the_final_one():
+    results = agefl.Results(ROOT / "tests/stored/format-1/sddqn")
+    validated = results.training.set_index("step")["utility"][results.summary["best_step"]]
+    first, *_, last = training_headline(results)
+    assert f"{results.summary['utility']:.3f}" in first and "final test" in first
+    assert f"{validated:.3f}" in last and "validation" in last

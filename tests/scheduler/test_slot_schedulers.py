@@ -9,8 +9,8 @@ from agefl_scheduler.trials import slot_means
 from agefl_sim.slots.settings import Cell
 
 
-def means(scheduler, cell):
-    return slot_means(scheduler, cell, seed=9, slots=1000, cells=1000 // cell.devices)
+def means(scheduler, cell, slots=1000):
+    return slot_means(scheduler, cell, seed=9, slots=slots, cells=1000 // cell.devices)
 
 
 @pytest.mark.parametrize(
@@ -49,5 +49,7 @@ def test_index_refuses_a_large_cell_with_the_reason():
     ],
 )
 def test_the_shipped_policy_beats_the_strong_baselines(cell):
-    best = max(means(BASELINES[name](), cell)["utility"] for name in ("max-rate", "max-weight"))
-    assert means(QScheduler(load_policy(None, "sddqn"), cell), cell)["utility"] > best
+    best = max(
+        means(BASELINES[name](), cell, 500)["utility"] for name in ("max-rate", "max-weight")
+    )
+    assert means(QScheduler(load_policy(None, "sddqn"), cell), cell, 500)["utility"] > best

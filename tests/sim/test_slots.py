@@ -1,12 +1,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agefl_sim.arrays import top
 from agefl_sim.slots.settings import Cell
 from agefl_sim.slots.simulator import SlotSimulator
+from tests.support import played
 
 DEVICES, SLOTS = 5, 30
 cells = st.builds(
@@ -66,3 +68,17 @@ def test_a_batch_equals_its_cells_one_by_one(cell, seed):
     for index in range(3):
         alone = [step[2] for step in steps(cell, numbers[:, :, [index]])]
         np.testing.assert_array_equal(together[:, :, [index]], alone)
+
+
+def test_drop_ratio_and_packets_per_joule_by_hand():
+    # At 100 m the SNR is 200, so a slot carries ⌊0.39 × log2(201)⌋ = 2 packets.
+    cell = {"devices": 2, "channels": 2, "max_age_slots": 1, "distance_m": 100}
+    script = [
+        {"chosen": [0], "arrivals": [3, 2]},  # The queues are still empty.
+        {"chosen": [0], "arrivals": [1, 0]},  # Device 0 sends 2; 1 + 2 are dropped.
+        {"chosen": [0, 1], "arrivals": [2, 0]},  # Device 0 sends 1.
+    ]
+    summary = played({"cell": cell, "script": script}, "iiot").summary
+    assert summary["drop_ratio"] == 3 / 8
+    # Four devices were chosen, empty or not, each for 2 ms at 2 W.
+    assert summary["packets_per_joule"] == pytest.approx(3 / (4 * 2e-3 * 2))

@@ -1,5 +1,6 @@
 """Proximal policy optimisation: the dual-cache paper's algorithm 1 and equations 20 to 22."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,14 +14,20 @@ from agefl_scheduler.policy import Policy, Progress
 from agefl_scheduler.rounds.schedulers import mean_action
 from agefl_scheduler.settings import PPOSettings
 from agefl_scheduler.trials import ROUND_METRICS
+from agefl_sim import EPISODE_ROUNDS
 from agefl_sim.arrays import Floats
 from agefl_sim.rounds.actions import ACTIONS
-from agefl_sim.rounds.env import EPISODE_ROUNDS, RoundsVectorEnv
-from agefl_sim.rounds.features import FEATURES
+from agefl_sim.rounds.env import RoundsVectorEnv
+from agefl_sim.rounds.features import V0_FEATURES
 from agefl_sim.rounds.settings import FixedValues
 from agefl_sim.seeds import derive, stream
 
 INITIAL_STD = 0.25
+_USUAL_DEVICES = 6
+"""Fleets larger than this get fewer networks than `envs`, so that an iteration is the same work."""
+_VALIDATION_NETWORKS = 64
+_OUT_OF_RANGE_WEIGHT = 0.1
+_MAX_GRADIENT_NORM = 1.0
 
 EnvMaker = Callable[[int, int], RoundsVectorEnv]
 """Builds a vector env from its number of networks and of copies."""
@@ -59,8 +66,8 @@ class PPO:
         self.settings = settings
         self.generator = torch.Generator().manual_seed(derive(seed, "exploration"))
         draws, width = stream(seed, "weights"), settings.hidden_units
-        actor_sizes = [len(FEATURES), *[width] * settings.actor_layers, len(ACTIONS)]
-        critic_sizes = [len(FEATURES), *[width] * settings.critic_layers, 1]
+        actor_sizes = [len(V0_FEATURES), *[width] * settings.actor_layers, len(ACTIONS)]
+        critic_sizes = [len(V0_FEATURES), *[width] * settings.critic_layers, 1]
         self.actor = trainable(initial_weights(draws, actor_sizes, pooled=True))
         self.critic = trainable(initial_weights(draws, critic_sizes, pooled=True))
         self.log_std = torch.full((len(ACTIONS),), np.log(INITIAL_STD), requires_grad=True)
@@ -77,29 +84,30 @@ class PPO:
         return (-0.5 * ((actions - means) / self.log_std.exp()) ** 2 - self.log_std).sum(dim=-1)
 
     @torch.no_grad()
-    def play(self, env: RoundsVectorEnv) -> Rollout:
-        """One episode in every network of `env`."""
-        settings, shape = self.settings, (*env.fleet.shape, len(FEATURES))
+    def play(self, env: RoundsVectorEnv, rounds: int = EPISODE_ROUNDS) -> Rollout:
+        """One episode of `rounds` in every network of `env`."""
+        settings, shape = self.settings, (*env.fleet.shape, len(V0_FEATURES))
         observation, _ = env.reset()
         steps = []
-        for _ in range(env.episode_steps):
+        for _ in range(rounds):
             rows = torch.from_numpy(observation).view(shape)
             means = device_network(torch, self.actor, rows)
             action = means + self.log_std.exp() * torch.randn(means.shape, generator=self.generator)
-            observation, reward, _, _ = env.play(action.flatten(1).numpy())
+            observation, reward, _ = env.play(action.flatten(1).numpy())
             steps.append((rows, means, action, torch.from_numpy(reward), self.value(rows)))
         rows, means, actions, rewards, values = map(torch.stack, zip(*steps, strict=True))
         values = torch.cat([values, self.value(torch.from_numpy(observation).view(shape))[None]])
 
         # Networks differ in what a round costs, so each group's rewards are scaled to a mean of −1.
-        groups = (env.episode_steps, -1, env.copies)
+        groups = (rounds, -1, env.copies)
         rewards = rewards.view(groups)
         rewards = (rewards / (1e-12 - rewards.mean(dim=(0, 2), keepdim=True))).flatten(1).float()
         gains = advantages(rewards, values, settings.gamma, settings.gae_lambda)
         returns = gains + values[:-1]
-        if env.copies > 1:  # What copies have in common is their luck.
+        # Copies of a network share their random draws, so their mean is a low-variance baseline.
+        if env.copies > 1:
             gains = (gains.view(groups) - gains.view(groups).mean(dim=2, keepdim=True)).flatten(1)
-        gains = (gains - gains.mean()) / (gains.std() + 1e-12)
+        gains = (gains - gains.mean()) / (gains.std(correction=int(gains.numel() > 1)) + 1e-12)
         played = (rows, actions, self.log_prob(means, actions), gains, returns)
         return Rollout(*(values.flatten(0, 1) for values in played))
 
@@ -113,7 +121,7 @@ class PPO:
         # Beyond ±1 an action has no effect, and so nothing else would bring it back.
         out_of_range = (means.abs() - 1).relu().square().mean()
         critic_loss = (self.value(batch.rows) - batch.returns).square().mean()
-        return actor_loss + 0.1 * out_of_range + critic_loss
+        return actor_loss + _OUT_OF_RANGE_WEIGHT * out_of_range + critic_loss
 
     def update(self, rollouts: Sequence[Rollout], rate_share: float) -> None:
         """A few epochs of minibatches, each with a part of every rollout."""
@@ -130,7 +138,7 @@ class PPO:
                 for rollout, part in zip(rollouts, parts, strict=True):
                     self.loss(Rollout(*(values[part] for values in rollout))).backward()
                 for group in self.optimiser.param_groups:
-                    torch.nn.utils.clip_grad_norm_(group["params"], 1.0)
+                    torch.nn.utils.clip_grad_norm_(group["params"], _MAX_GRADIENT_NORM)
                 self.optimiser.step()
 
 
@@ -139,37 +147,44 @@ def evaluate(weights: Weights, env: RoundsVectorEnv, seed: int) -> Floats:
     observation, _ = env.reset(seed=seed)
     rounds = []
     for _ in range(env.episode_steps):
-        observation, _, _, metrics = env.play(mean_action(weights, observation))
+        observation, _, metrics = env.play(mean_action(weights, observation))
         rounds.append([metrics[name] for name in ROUND_METRICS])
     return np.mean(rounds, axis=0)
 
 
 def train_ppo(makers: Sequence[EnvMaker], settings: PPOSettings, seed: int) -> Iterator[Progress]:
-    """Train on one env from each maker, and report the policy at points along the way."""
+    """Train on one env from each maker, and report the policy at points along the way.
+
+    A step is one round of one network. Training plays as many as `settings.steps` allows, and at
+    least one in each network. The network trains and is validated alone, without the guard.
+    """
     agent = PPO(settings, seed)
-    envs, test_envs = [], []
+    envs, validation_envs = [], []
     for index, make in enumerate(makers):
-        # Larger fleets get fewer networks, so that an iteration is about the same work.
-        scale = min(6 / make(1, 1).fleet.shape[-1], 1)
+        scale = min(_USUAL_DEVICES / make(1, 1).fleet.shape[-1], 1)
         groups = max(round(settings.envs / settings.copies * scale), 1)
         envs.append(make(groups * settings.copies, settings.copies))
         envs[-1].reset(seed=derive(seed, "training", index))
-        test_envs.append(make(max(round(64 * scale), 1), 1))
+        validation_envs.append(make(max(round(_VALIDATION_NETWORKS * scale), 1), 1))
     fixed = {name: getattr(envs[0].fixed, name) for name in FixedValues.model_fields}
-    steps_each = settings.envs * EPISODE_ROUNDS * len(envs)
-    iterations = max(round(settings.steps / steps_each), 1)
+    details = {"fixed": fixed, "features": V0_FEATURES, "guard": True}
+    networks = sum(env.num_envs for env in envs)
+    rounds, played = max(settings.steps // networks, 1), 0
+    iterations = math.ceil(rounds / EPISODE_ROUNDS)
 
     for done in range(iterations + 1):
         if done > 0:
             rate_share = 1 - (done - 1) / iterations if settings.anneal else 1.0
-            agent.update([agent.play(env) for env in envs], rate_share)
+            length = min(EPISODE_ROUNDS, rounds - played)
+            agent.update([agent.play(env, length) for env in envs], rate_share)
+            played += length
         if on_the_curve(done, iterations):
             weights = frozen(agent.actor)
             means = np.hstack(
-                [evaluate(weights, env, derive(seed, "validation")) for env in test_envs]
+                [evaluate(weights, env, derive(seed, "validation")) for env in validation_envs]
             )
             metrics = dict(zip(ROUND_METRICS, means.mean(axis=1).tolist(), strict=True))
             metrics["reward"] = -metrics["cost"]
-            policy = Policy("ppo", weights, {"fixed": fixed})
+            policy = Policy("ppo", weights, details)
             score = -float(np.log(means[0] + 1e-30).mean())  # so that each network counts alike
-            yield Progress(steps_each * done, score, metrics, policy)
+            yield Progress(networks * played, score, metrics, policy)

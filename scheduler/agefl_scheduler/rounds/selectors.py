@@ -9,10 +9,13 @@ from agefl_sim.arrays import Bools, top
 from agefl_sim.errors import RunError, blame
 from agefl_sim.rounds.decisions import Selector
 from agefl_sim.rounds.observation import Observation
+from agefl_sim.state import Stateful
 
 
 @dataclass
-class _Counted:
+class _Counted(Stateful):
+    STATE = ("generator",)
+
     count: int
     generator: np.random.Generator
 

@@ -16,15 +16,17 @@ from agefl_scheduler.slots.baselines import best_senders
 from agefl_scheduler.slots.qnetwork import FEATURES, VALUE_UNIT, Describer, QScheduler, q_values
 from agefl_scheduler.slots.replay import Replay, Transitions
 from agefl_scheduler.trials import slot_means
+from agefl_sim import EPISODE_SLOTS
 from agefl_sim.arrays import Bools, Floats, top
 from agefl_sim.seeds import derive, stream
-from agefl_sim.slots.env import EPISODE_SLOTS
 from agefl_sim.slots.settings import Cell
 from agefl_sim.slots.simulator import RandomDraws, SlotObservation, SlotSimulator
 
 EXPLORING_SHARE = 0.2
 """ε falls from 1 to its floor over this share of the steps."""
 _DEVICES_PER_ENV = 20
+"""Cells larger than this are played fewer than `envs` at a time, to keep a step's work."""
+_MAX_GRADIENT_NORM = 10.0
 _HUBER_DELTA = 10.0  # Up to this, which is nearly always, the loss is equation 17's square.
 
 
@@ -55,7 +57,8 @@ class SDDQN:
         )
         self.own_utility = settings.reward == "utility"
         self.generator = stream(seed, "exploration")
-        sizes = [FEATURES - 1 - self.own_utility, *[settings.hidden_units] * settings.layers, 1]
+        inputs = len(FEATURES) - 1 - self.own_utility  # `q_values` keeps the rest from the network
+        sizes = [inputs, *[settings.hidden_units] * settings.layers, 1]
         self.evaluation = trainable(initial_weights(stream(seed, "weights"), sizes))
         self.target = {name: values.detach().clone() for name, values in self.evaluation.items()}
         self.optimiser = torch.optim.Adam(self.evaluation.values(), fused=True)
@@ -102,7 +105,7 @@ class SDDQN:
             errors = errors / (1 + (predicted.detach() - batch.reward).abs() / VALUE_UNIT)
         self.optimiser.zero_grad()
         functional.huber_loss(errors, torch.zeros_like(errors), delta=_HUBER_DELTA).backward()
-        torch.nn.utils.clip_grad_norm_(self.evaluation.values(), 10.0)
+        torch.nn.utils.clip_grad_norm_(self.evaluation.values(), _MAX_GRADIENT_NORM)
         share = 1 - self.step / settings.steps if settings.anneal else 1.0
         self.optimiser.param_groups[0]["lr"] = settings.learning_rate * share
         self.optimiser.step()
@@ -121,7 +124,9 @@ class SDDQN:
 
 def _episode(agent: SDDQN, cell: Cell, replay: Replay, prices: list[float]) -> Iterator[None]:
     """Play an episode into the replay, pausing after each slot."""
-    cells = max(round(agent.settings.envs * _DEVICES_PER_ENV / max(cell.devices, 20)), 1)
+    cells = max(
+        round(agent.settings.envs * _DEVICES_PER_ENV / max(cell.devices, _DEVICES_PER_ENV)), 1
+    )
     draws = RandomDraws(cell, int(agent.generator.integers(2**62)), cells)
     simulator, describer = SlotSimulator(cell, draws, cells), Describer(cell)
     before: tuple[Any, ...] = ()
@@ -141,20 +146,22 @@ def _episode(agent: SDDQN, cell: Cell, replay: Replay, prices: list[float]) -> I
 
 def train_sddqn(
     next_cell: Callable[[], Cell],
-    test_cells: Sequence[Cell],
+    validation_cells: Sequence[Cell],
     settings: SDDQNSettings,
     seed: int,
     agent_name: str,
 ) -> Iterator[Progress]:
     """Train on a cell from `next_cell` in each episode, and report points along the way."""
     agent = SDDQN(settings, seed, agent_name)
-    replay = Replay(settings.replay_slots * _DEVICES_PER_ENV, FEATURES, stream(seed, "replay"))
+    capacity = settings.replay_slots * _DEVICES_PER_ENV
+    replay = Replay(capacity, len(FEATURES), stream(seed, "replay"))
+    details = {"reward": settings.reward, "features": FEATURES}
     prices: list[float] = []
 
     def progress() -> Progress:
-        policy = Policy(agent_name, frozen(agent.evaluation), {"reward": settings.reward})
+        policy = Policy(agent_name, frozen(agent.evaluation), details)
         trial = (derive(seed, "validation"), 2 * EPISODE_SLOTS, settings.envs)
-        means = [slot_means(QScheduler(policy, cell), cell, *trial) for cell in test_cells]
+        means = [slot_means(QScheduler(policy, cell), cell, *trial) for cell in validation_cells]
         metrics = {name: float(np.mean([each[name] for each in means])) for name in means[0]}
         metrics["price"] = float(np.mean(prices[-EPISODE_SLOTS:])) if prices else np.nan
         goals = [each["utility" if agent.own_utility else "reward"] for each in means]

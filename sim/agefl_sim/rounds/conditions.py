@@ -12,6 +12,7 @@ from agefl_sim.channel import rayleigh_fading
 from agefl_sim.rounds.fleet import Fleet
 from agefl_sim.rounds.jobs import USUAL_SIZE, JobSize
 from agefl_sim.seeds import stream
+from agefl_sim.state import Stateful
 
 
 class Conditions(Protocol):
@@ -32,8 +33,10 @@ def expected_gap_s(fleet: Fleet, round: int) -> Floats:
     return np.where(round % fleet.rounds_per_request == 0, fleet.request_gap_s, 0.0)
 
 
-class RandomConditions:
+class RandomConditions(Stateful):
     """Draws that depend on the seed alone. Each run of `copies` networks meets the same ones."""
+
+    STATE = ("fading", "load", "gaps")
 
     def __init__(self, fleet: Fleet, seed: int, copies: int = 1) -> None:
         self.fleet = fleet
@@ -71,19 +74,36 @@ class Trace:
         return self.snr[np.searchsorted(self.time_s, phase_s, side="right") - 1]
 
 
-def with_traces(conditions: Conditions, traces: Sequence[Trace]) -> Conditions:
-    """The same conditions, but with channels from `traces` if there are any."""
-    return _TracedConditions(conditions, tuple(traces)) if traces else conditions
+def trace_starts_s(traces: Sequence[Trace], seed: int, networks: int) -> Floats:
+    """Where in the traces each network of a training episode starts, as (networks, 1).
+
+    The starts are evenly spaced over the longest trace, and shifted together at random. So training
+    reaches all of every trace, and an episode with another seed plays other stretches.
+    """
+    longest_s = max((trace.period_s for trace in traces if trace.period_s < np.inf), default=0.0)
+    shift = stream(seed, "trace starts").random()
+    return (np.arange(networks)[:, None] + shift) / networks * longest_s
+
+
+def with_traces(
+    conditions: Conditions, traces: Sequence[Trace], start_s: Floats | float = 0.0
+) -> Conditions:
+    """The same conditions, but with channels from `traces`, if any, played from `start_s`."""
+    return _TracedConditions(conditions, tuple(traces), start_s) if traces else conditions
 
 
 @dataclass
-class _TracedConditions:
+class _TracedConditions(Stateful):
+    STATE = ("others",)
+
     others: Conditions
     traces: tuple[Trace, ...]
+    start_s: Floats | float
 
     def at_open(self, round: int, open_s: Floats) -> tuple[Floats, Floats]:
         _, available_hz = self.others.at_open(round, open_s)
-        snr = np.concatenate([trace.snr_at(open_s) for trace in self.traces], axis=-1)
+        time_s = self.start_s + open_s
+        snr = np.concatenate([trace.snr_at(time_s) for trace in self.traces], axis=-1)
         dealt = np.arange(available_hz.shape[-1]) % len(self.traces)
         return snr[:, dealt], available_hz
 

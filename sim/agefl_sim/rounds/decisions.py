@@ -13,7 +13,18 @@ from agefl_sim.rounds.settings import FixedValues
 
 
 class Decision(NamedTuple):
-    """The three scheduled variables: one value for each device, or one for all."""
+    """What a scheduler's `decide` returns. Each field is one value for each device, or one for all.
+
+    The values hold until the next round opens. A device is *active* if it is selected or busy; one
+    that is not keeps its earlier interval and frequency. A run stops with a `RunError` that names
+    the device if a value is out of its range.
+
+    Attributes:
+        collect_interval: An idle device collects one sample in the time of this many; at least 1.
+        cpu_hz: The CPU frequency: above 0, and at most the observation's `available_hz`.
+        bandwidth_hz: The device's part of the uplink band: above 0 if it is active, and in sum at
+            most `network.bandwidth_hz`.
+    """
 
     collect_interval: Any
     cpu_hz: Any

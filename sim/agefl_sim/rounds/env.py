@@ -4,26 +4,36 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from agefl_sim import EPISODE_ROUNDS
 from agefl_sim.arrays import Floats
 from agefl_sim.episodes import BatchedEnv, Info, SingleEnv
 from agefl_sim.rounds.actions import ACTIONS, decode
-from agefl_sim.rounds.conditions import RandomConditions, Trace, with_traces
+from agefl_sim.rounds.conditions import RandomConditions, Trace, trace_starts_s, with_traces
 from agefl_sim.rounds.decisions import Decision, Selector
-from agefl_sim.rounds.features import FEATURES, encode
+from agefl_sim.rounds.features import V0_FEATURES, encode
 from agefl_sim.rounds.fleet import Fleet
 from agefl_sim.rounds.observation import Observation
 from agefl_sim.rounds.settings import Cost, FixedValues, Network
 from agefl_sim.rounds.simulator import RoundSimulator
 
-EPISODE_ROUNDS = 64
-
 
 class RoundsVectorEnv(BatchedEnv):
     """`RoundsEnv` for many networks at once, on one batched simulator.
 
-    Each run of `copies` networks meets the same fading and gaps, so that a learner can tell the
-    effect of its actions from luck.
+    Args:
+        num_envs: The number of networks.
+        network: The keys of `[network]`.
+        cost: The keys of `[cost]`.
+        fixed: A variable that the action must leave alone, and its value.
+        selector: Picks the devices of the whole batch; None selects all.
+        traces: Measured channels. Each episode plays a new stretch of them.
+        copies: So many networks in a row share their random draws (common random numbers), so
+            that a learner can tell the effect of its actions from chance.
+        epochs: The epochs of a job.
+        **episodes: `max_episode_steps`, `autoreset_mode` and `render_mode`, as in `BatchedEnv`.
     """
+
+    USUAL_STEPS = EPISODE_ROUNDS
 
     def __init__(
         self,
@@ -36,7 +46,7 @@ class RoundsVectorEnv(BatchedEnv):
         traces: Sequence[Trace] = (),
         copies: int = 1,
         epochs: int = 1,
-        max_episode_steps: int = EPISODE_ROUNDS,
+        **episodes: Any,
     ) -> None:
         self.fleet = Fleet.of([(Network.parse(network), Cost.parse(cost))], num_envs, epochs)
         self.fixed = FixedValues.parse(fixed)
@@ -44,12 +54,12 @@ class RoundsVectorEnv(BatchedEnv):
         self.traces = traces
         self.copies = copies
         devices = self.fleet.shape[-1]
-        super().__init__(
-            num_envs, devices * len(FEATURES), devices * len(ACTIONS), max_episode_steps
-        )
+        super().__init__(num_envs, devices * len(V0_FEATURES), devices * len(ACTIONS), **episodes)
 
     def begin(self, seed: int) -> None:
-        conditions = with_traces(RandomConditions(self.fleet, seed, self.copies), self.traces)
+        starts_s = trace_starts_s(self.traces, seed, self.num_envs // self.copies)
+        draws = RandomConditions(self.fleet, seed, self.copies)
+        conditions = with_traces(draws, self.traces, starts_s.repeat(self.copies, axis=0))
         self.simulator = RoundSimulator(self.fleet, conditions)
 
     def observe(self) -> Floats:
@@ -65,8 +75,8 @@ class RoundsVectorEnv(BatchedEnv):
 class RoundsEnv(SingleEnv):
     """Schedule federated rounds. Takes the keyword arguments of `RoundsVectorEnv`.
 
-    The observation is one row of `FEATURES` for each device, flattened. It holds the paper's state
-    (`missing`, `collected`, `snr`, `last_gap`), the jobs in flight, the cache and the settings.
+    The observation is one row of `V0_FEATURES` for each device, flattened. It holds the paper's
+    state (`missing`, `collected`, `snr`, `last_gap`), the jobs in flight, the cache and settings.
 
     The action is four numbers in [−1, 1] for each device, flattened. Every action is valid.
 
@@ -77,7 +87,8 @@ class RoundsEnv(SingleEnv):
     | `band`    | its claim on the band that is left once on-time devices have what they need |
     | `give_up` | above 0.5, the device does not try to be on time                            |
 
-    The reward is −cost, and `info` holds the round's metrics. Episodes are truncated at 64 rounds.
+    The reward is −cost, and `info` holds the round's metrics. Episodes are truncated at 64 rounds,
+    or at `max_episode_steps`.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -86,11 +97,30 @@ class RoundsEnv(SingleEnv):
 
 @dataclass(frozen=True)
 class PolicyScheduler:
-    """A scheduler from a function that maps the environment's observation to its action."""
+    """A scheduler from a function that maps `agefl/Rounds-v0`'s observation to its action.
+
+    Attributes:
+        act: Takes the flat observation and returns the flat action, as a trained model's
+            `predict` does. The action is followed as it is, with no guard.
+        fixed: The variable that the action leaves at a fixed value, if any.
+        features: The names of the features in each device's row; by default the environment's.
+    """
 
     act: Callable[[Floats], Floats]
     fixed: FixedValues = field(default_factory=FixedValues)
+    features: Sequence[str] = V0_FEATURES
 
     def decide(self, seen: Observation) -> Decision:
-        rows = encode(seen, self.fixed)
+        """Ask `act` about the round that is opening.
+
+        Args:
+            seen: The round's observation.
+
+        Returns:
+            A decision that meets every constraint, whatever the action's values.
+
+        Raises:
+            ValueError: If the action has not four numbers for each device.
+        """
+        rows = encode(seen, self.fixed, self.features)
         return decode(self.act(rows.reshape(*rows.shape[:-2], -1)), seen, self.fixed)

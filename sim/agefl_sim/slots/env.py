@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from agefl_sim import EPISODE_SLOTS
 from agefl_sim.arrays import Bools, Floats, columns, top
 from agefl_sim.episodes import FEATURE_LIMIT, BatchedEnv, Info, SingleEnv
 from agefl_sim.errors import InputError
 from agefl_sim.slots.settings import Cell
 from agefl_sim.slots.simulator import RandomDraws, SlotObservation, SlotSimulator
-
-EPISODE_SLOTS = 50
 
 
 def encode(seen: SlotObservation) -> Floats:
@@ -23,7 +22,16 @@ def encode(seen: SlotObservation) -> Floats:
 
 
 class SlotsVectorEnv(BatchedEnv):
-    """`SlotsEnv` for many cells at once, on one batched simulator."""
+    """`SlotsEnv` for many cells at once, on one batched simulator.
+
+    Args:
+        num_envs: The number of cells.
+        cell: The keys of `[cell]`.
+        reward: Equation 12 ("paper"), or the utility.
+        **episodes: `max_episode_steps`, `autoreset_mode` and `render_mode`, as in `BatchedEnv`.
+    """
+
+    USUAL_STEPS = EPISODE_SLOTS
 
     def __init__(
         self,
@@ -31,14 +39,14 @@ class SlotsVectorEnv(BatchedEnv):
         *,
         cell: Cell | Mapping[str, Any] | None = None,
         reward: Literal["paper", "utility"] = "paper",
-        max_episode_steps: int = EPISODE_SLOTS,
+        **episodes: Any,
     ) -> None:
         if reward not in ("paper", "utility"):
             raise InputError(f"reward: must be 'paper' or 'utility', not {reward!r}")
         self.cell = Cell.parse(cell)
         self.reward = reward
         features = self.cell.devices * (self.cell.max_age_slots + 3)
-        super().__init__(num_envs, features, self.cell.devices, max_episode_steps)
+        super().__init__(num_envs, features, self.cell.devices, **episodes)
 
     def begin(self, seed: int) -> None:
         draws = RandomDraws(self.cell, seed, self.num_envs)
@@ -62,7 +70,7 @@ class SlotsEnv(SingleEnv):
     | action      | a score in [−1, 1]; the `channels` highest are chosen, so any action is valid  |
 
     The reward is equation 12 (`reward="paper"`) or the utility (`reward="utility"`), and `info`
-    holds the slot's metrics. Episodes are truncated at 50 slots.
+    holds the slot's metrics. Episodes are truncated at 50 slots, or at `max_episode_steps`.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -71,9 +79,22 @@ class SlotsEnv(SingleEnv):
 
 @dataclass(frozen=True)
 class SlotPolicyScheduler:
-    """A scheduler from a function that maps the environment's observation to its action."""
+    """A scheduler from a function that maps `agefl/Slots-v0`'s observation to its action.
+
+    Attributes:
+        act: Takes the flat observation and returns a score for each device, as a trained model's
+            `predict` does.
+    """
 
     act: Callable[[Floats], Floats]
 
     def choose(self, seen: SlotObservation) -> Bools:
+        """Ask `act` about the next slot. Whatever it raises is passed on.
+
+        Args:
+            seen: The slot's observation.
+
+        Returns:
+            A boolean for each device, true for the `channels` devices with the highest scores.
+        """
         return top(seen.cell.channels, self.act(encode(seen)))

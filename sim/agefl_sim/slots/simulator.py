@@ -13,16 +13,27 @@ from agefl_sim.errors import ConstraintError
 from agefl_sim.seeds import stream
 from agefl_sim.slots.queues import age_penalty, capacity_packets, device_utility, serve
 from agefl_sim.slots.settings import Cell, ScriptedSlot
+from agefl_sim.state import Stateful
 
 
 @dataclass(frozen=True)
 class SlotObservation:
-    """What a scheduler sees. Arrays have one value for each device, and a batch adds an axis."""
+    """What an IIoT scheduler's `choose` sees at the start of a slot.
+
+    In a plug-in, arrays have one value for each device. A batch of cells adds a first axis.
+
+    Attributes:
+        cell: The settings of `[cell]`.
+        slot: The slot's number, from 1.
+        queue: (devices, max_age_slots): the waiting packets of age 1, 2, and so on.
+        aoi: Each device's Age of Information at the end of the last slot, in slots.
+        snr: This slot's signal-to-noise ratio: linear, not dB.
+        capacity: The packets that a sub-channel would carry for the device in this slot.
+    """
 
     cell: Cell
     slot: int
     queue: Ints
-    """(devices, max_age_slots): the packets of age 1, 2, and so on."""
     aoi: Floats
     snr: Floats
     capacity: Ints
@@ -71,8 +82,10 @@ class Draws(Protocol):
     def arrivals(self, slot: int) -> Ints: ...
 
 
-class RandomDraws:
+class RandomDraws(Stateful):
     """Draws that depend on the seed alone."""
+
+    STATE = ("channel", "traffic")
 
     def __init__(self, cell: Cell, seed: int, cells: int = 1) -> None:
         self.shape = (cells, cell.devices)
@@ -111,8 +124,10 @@ def within_channels(chosen: Bools, cell: Cell) -> Bools:
     return chosen
 
 
-class SlotSimulator:
+class SlotSimulator(Stateful):
     """A batch of like cells. A slot is `observe`, then `step`."""
+
+    STATE = ("draws", "slot", "queue", "freshness")
 
     def __init__(self, cell: Cell, draws: Draws, cells: int = 1) -> None:
         self.cell = cell

@@ -1,5 +1,6 @@
 """Users' selectors and schedulers, which see copies and are named in their errors."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,18 +16,26 @@ from agefl_sim.slots.simulator import SlotObservation, within_channels
 
 @dataclass
 class UserSelector:
-    """Asks a plug-in about one network at a time."""
+    """Asks a plug-in about the one network of a run."""
 
     plugin: Any
     name: str
 
     def select(self, seen: Observation) -> Bools:
-        networks, devices = seen.snr.shape
-        with blame(f"round {seen.round}: {self.name}"):
-            picks = [_mask(self.plugin.select(seen.copy_of(n)), devices) for n in range(networks)]
-            if not all(map(np.any, picks)):
-                raise ConstraintError("it must select at least one device")
-            return np.stack(picks)
+        return _selections([self.plugin], self.name, seen)
+
+
+class UserSelectors:
+    """Gives each network of a training its own plug-in, and a fresh one in every episode."""
+
+    def __init__(self, make_plugin: Callable[[], Any], name: str) -> None:
+        self.make_plugin, self.name = make_plugin, name
+        self.plugins: list[Any] = []
+
+    def select(self, seen: Observation) -> Bools:
+        if seen.round == 1:
+            self.plugins = [self.make_plugin() for _ in seen.snr]
+        return _selections(self.plugins, self.name, seen)
 
 
 @dataclass
@@ -56,6 +65,18 @@ class UserSlotScheduler:
         with blame(f"slot {seen.slot}: {self.name}"):
             chosen = _mask(self.plugin.choose(seen.copy_of(0)), seen.cell.devices)[None]
             return within_channels(chosen, seen.cell)
+
+
+def _selections(plugins: Sequence[Any], name: str, seen: Observation) -> Bools:
+    """What each network's plug-in selects, as (networks, devices)."""
+    with blame(f"round {seen.round}: {name}"):
+        picks = [
+            _mask(plugin.select(seen.copy_of(network)), seen.snr.shape[-1])
+            for network, plugin in enumerate(plugins)
+        ]
+        if not all(map(np.any, picks)):
+            raise ConstraintError("it must select at least one device")
+        return np.stack(picks)
 
 
 def _mask(picked: Any, devices: int) -> Bools:

@@ -1,6 +1,11 @@
 """The virtual clock, with its selector and scheduler, that a scenario describes."""
 
-from agefl.build.adapters import UserScheduler, UserSelector, UserSlotScheduler
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from agefl.build.adapters import UserScheduler, UserSelector, UserSelectors, UserSlotScheduler
 from agefl.scenario.experiment import Experiment
 from agefl.scenario.plugins import find, instance
 from agefl.scenario.schema import FederatedScenario, IIoTScenario
@@ -33,7 +38,7 @@ class ClockBuilder:
         self.scenario = scenario
         self.traces: list[Trace] = read_traces(scenario)
         if not scenario.script:
-            self.selector = build_selector(experiment, scenario, scenario.timing_only)
+            self.selector = build_selector(experiment, scenario)
             self.scheduler = _round_scheduler(experiment, scenario.scheduler)
 
     def build(
@@ -67,28 +72,43 @@ class ClockBuilder:
 
 
 def build_selector(
-    experiment: Experiment, scenario: FederatedScenario, timing_only: bool
+    experiment: Experiment, scenario: FederatedScenario, *, for_training: bool = False
 ) -> Selector | None:
-    """The scenario's selector, or None where all devices are selected or the strategy chooses."""
+    """The scenario's selector, or None where all devices are selected or the strategy chooses.
+
+    One that is built `for_training` a scheduler serves a batch of networks, over many episodes.
+    """
     settings, culprit = scenario.selection, f"selection {scenario.selection.name}"
     plugin = find(experiment, "selection.name", settings.name, ("all", *SELECTORS, "strategy"))
     selector: Selector | None = None
     chooser = None
     if plugin is not None:
         counted = {"count": settings.count} if settings.count else {}
-        chooser = instance(plugin, culprit, "select", counted | settings.options)
+        make = partial(instance, plugin, culprit, "select", counted | settings.options)
+        chooser = make()
         selector = UserSelector(chooser, culprit)
+        if for_training:
+            selector = UserSelectors(partial(_unshared, make, chooser, culprit), culprit)
     elif settings.name in SELECTORS:
         count, draws = settings.count or DEFAULT_COUNT, stream(scenario.seed, "selection")
         with blame("selection.options", InputError):
             chooser = selector = SELECTORS[settings.name](count, draws, **settings.options)
     elif settings.options:
         raise InputError(f"selection.options: {settings.name} takes none")
+    timing_only = for_training or scenario.timing_only
     if timing_only and (settings.name == "strategy" or getattr(chooser, "needs_training", False)):
         raise InputError(
             f"selection.name: {settings.name} needs real training, not only its timing"
         )
     return selector
+
+
+def _unshared(make: Callable[[], Any], first: Any, culprit: str) -> Any:
+    """A plug-in that no other network holds: a new one, or a copy if `make` has only the one."""
+    if (made := make()) is not first:
+        return made
+    with blame(f"{culprit}: copying it for each network (give its class instead)", InputError):
+        return deepcopy(first)
 
 
 def _round_scheduler(experiment: Experiment, settings: RoundSchedulerSettings) -> Scheduler:

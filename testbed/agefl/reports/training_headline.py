@@ -4,14 +4,41 @@ from agefl.runfolder.results import Results
 
 
 def training_headline(results: Results) -> list[str]:
-    """The policy's result, its rivals', and the step that it is from."""
+    """The policy's result, its rivals', and how that differs from the validation on the curve."""
     summary = results.summary
-    figure, better = ("utility", "higher") if summary["kind"] == "iiot" else ("cost", "lower")
+    metric, better = ("utility", "higher") if summary["kind"] == "iiot" else ("cost", "lower")
+    result = f"Trained {summary['agent']} to a {metric} of {summary[metric]:.3f}"
+    step = f"The policy is that of step {summary['best_step']:,} of {summary['steps']:,}"
+    if "baselines" not in results.tables:
+        return [f"{result} ({better} is better), in {validation(results)}.", f"{step}."]
+
+    rivals = results.baselines.set_index("scheduler")[metric].drop(summary["agent"])
+    listed = ", ".join(f"{name} {value:.3f}" for name, value in rivals.items())
+    curve = results.training.set_index("step")[metric]
     lines = [
-        f"Trained {summary['agent']} to a {figure} of {summary[figure]:.3f} ({better} is better)."
+        f"{result} ({better} is better), in a final test on this scenario.",
+        f"On the same draws, which training never met: {listed}.",
+        f"{step}, which did best in validation.",
+        f"The progress line and the learning curve show {validation(results)}. That gave "
+        f"{curve[summary['best_step']]:.3f} for this policy, and {curve.iloc[-1]:.3f} at the end.",
     ]
-    if "baselines" in results.tables:
-        rivals = results.baselines.set_index("scheduler")[figure].drop(summary["agent"])
-        listed = ", ".join(f"{name} {value:.3f}" for name, value in rivals.items())
-        lines.append(f"On the same draws, which training never met: {listed}.")
-    return [*lines, f"The policy is that of step {summary['best_step']:,} of {summary['steps']:,}."]
+    if share := summary.get("solver_share"):
+        lines.append(
+            f"In the final test, the guard handed {share:.0%} of the rounds to the solver."
+        )
+    return lines
+
+
+def is_general(results: Results) -> bool:
+    """Whether the policy was trained and validated on random networks or cells."""
+    return results.settings["agent"]["preset"] == "general"
+
+
+def validation(results: Results) -> str:
+    """What the learning curve measures, in words."""
+    is_cell = results.summary["kind"] == "iiot"
+    trial = "a shorter trial" if is_cell else "a trial of the network alone"
+    if is_general(results):
+        places = "cells" if is_cell else "networks"
+        return f"validation: {trial} on random {places}, not on this scenario's"
+    return f"validation: {trial} on draws of its own"

@@ -13,6 +13,7 @@ from agefl.scenario.schema import FederatedScenario, IIoTScenario
 from agefl.scenario.traces import read_traces
 from agefl_scheduler.policy import Policy, Progress
 from agefl_scheduler.rounds.domain_randomisation import SIZES, VariedNetworks
+from agefl_scheduler.rounds.guard import Guarded
 from agefl_scheduler.rounds.schedulers import Fixed, ppo_scheduler
 from agefl_scheduler.rounds.solver import Solver
 from agefl_scheduler.scenario_sampler import ScenarioSampler
@@ -20,10 +21,12 @@ from agefl_scheduler.slots.baselines import BASELINES
 from agefl_scheduler.slots.domain_randomisation import random_cell
 from agefl_scheduler.slots.qnetwork import QScheduler
 from agefl_scheduler.trials import round_means, slot_means
+from agefl_sim import EPISODE_ROUNDS
 from agefl_sim.errors import InputError
-from agefl_sim.rounds.decisions import Scheduler
-from agefl_sim.rounds.env import EPISODE_ROUNDS, RoundsVectorEnv
+from agefl_sim.rounds.decisions import Decision, Scheduler
+from agefl_sim.rounds.env import RoundsVectorEnv
 from agefl_sim.rounds.fleet import with_workload
+from agefl_sim.rounds.observation import Observation
 from agefl_sim.seeds import derive, seed_globals, stream
 from agefl_sim.slots.settings import Cell
 
@@ -31,10 +34,26 @@ BOUND = "upper bound"
 _TRIAL_DEVICES = 400
 """A trial plays as many networks or cells at once as hold about this many devices."""
 _TRIAL_SLOTS = 500
+_VALIDATION_CELLS = 16
 _CONSTANTS = {
     "collect_interval": ("collect_interval", np.geomspace(1, 64, 13).round(2)),
     "cpu_hz": ("cpu_share", np.linspace(0.4, 1, 13).round(2)),
 }
+
+
+class _Watched:
+    """Notes how often a policy's guard hands a round to the solver."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self.solver_shares: list[float] = []
+
+    def decide(self, seen: Observation) -> Decision:
+        guard = self.scheduler
+        self.solver_shares.append(
+            guard.needs_solver(seen).mean() if isinstance(guard, Guarded) else 0.0
+        )
+        return guard.decide(seen)
 
 
 class RoundAgent:
@@ -58,12 +77,14 @@ class RoundAgent:
     def baselines(self, policy: Policy) -> dict[str, dict[str, float]]:
         """The metrics of the policy and its rivals, on draws that training never met."""
         values = self.scenario.scheduler
+        ppo = _Watched(ppo_scheduler(policy, values))
         rivals: dict[str, Scheduler] = {
-            "ppo": ppo_scheduler(policy, values),
+            "ppo": ppo,
             "solver": Solver(values),
             "fixed": Fixed(values),
         }
         trials = {name: self._trial(rival, "test", 1) for name, rival in rivals.items()}
+        trials["ppo"]["solver_share"] = float(np.mean(ppo.solver_shares))
         return {name: means | {"reward": -means["cost"]} for name, means in trials.items()}
 
     def best_constant(self) -> dict[str, float]:
@@ -87,7 +108,7 @@ class RoundAgent:
             network=self.network,
             cost=self.scenario.cost,
             fixed=self.scenario.scheduler,
-            selector=build_selector(self.experiment, self.scenario, timing_only=True),
+            selector=build_selector(self.experiment, self.scenario, for_training=True),
             traces=self.traces,
             copies=copies,
             epochs=self.scenario.learning.epochs,
@@ -112,7 +133,7 @@ class SlotAgent:
         if scenario.agent.preset != "general":
             return train_sddqn(lambda: scenario.cell, [scenario.cell], *rest)
         next_cell = partial(random_cell, ScenarioSampler(stream(scenario.seed, "cells")))
-        return train_sddqn(next_cell, [next_cell() for _ in range(16)], *rest)
+        return train_sddqn(next_cell, [next_cell() for _ in range(_VALIDATION_CELLS)], *rest)
 
     def baselines(self, policy: Policy) -> dict[str, dict[str, float]]:
         """The metrics of the policy and its rivals, on draws that training never met."""

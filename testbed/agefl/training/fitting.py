@@ -47,8 +47,8 @@ def fit(experiment: Experiment, folder: Path, report: Report, with_baselines: bo
                 write(folder / FILE_NAME, point.policy.to_bytes())
             curve.append({"step": point.step, **point.metrics})
             write(folder / "training.csv", to_csv(pd.DataFrame(curve)))
-            note = f"step {point.step:,}, {headline} {point.metrics[headline]:.3f}"
-            report(point.step / scenario.agent.steps, note)
+            note = f"step {point.step:,}, validation {headline} {point.metrics[headline]:.3f}"
+            report(min(point.step / scenario.agent.steps, 1), note)
         assert best is not None
         metrics = best.metrics
         if with_baselines:

@@ -1,0 +1,72 @@
+"""The guard of a PPO policy: a rule, not learnt, that hands some rounds to the solver.
+
+A policy's actions plan for jobs that end by the close, and its reward lets it give up on devices.
+So it is trusted only with rounds in which nearly every device can be on time and has been served.
+Even there, it may give up only on a device that would be late with an equal split of the band.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from agefl_scheduler.rounds.solver import Solver
+from agefl_sim.arrays import Bools, Floats, highest, mean_of, total
+from agefl_sim.rounds import planning
+from agefl_sim.rounds.actions import ACTIONS
+from agefl_sim.rounds.decisions import Decision
+from agefl_sim.rounds.env import PolicyScheduler
+from agefl_sim.rounds.observation import Observation
+
+_BEHIND_SHARE = 0.25
+"""The policy may leave up to this share of the active devices behind, for a short while."""
+_USUAL_MISSING_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """Follows a policy, except in the rounds that `needs_solver` marks."""
+
+    policy: PolicyScheduler
+
+    def decide(self, seen: Observation) -> Decision:
+        needs_solver = self.needs_solver(seen)
+        if not needs_solver.any():
+            return self._follow_policy(seen)
+        solved = Solver(self.policy.fixed).decide(seen)
+        if needs_solver.all():
+            return solved
+        pairs = zip(solved, self._follow_policy(seen), strict=True)
+        return Decision(*(np.where(needs_solver, *pair) for pair in pairs))
+
+    def needs_solver(self, seen: Observation) -> Bools:
+        """Whether `close_after` is set, the band is crowded or devices are left behind."""
+        return (seen.fleet.close_after > 0) | self._is_crowded(seen) | _has_fallen_behind(seen)
+
+    def _follow_policy(self, seen: Observation) -> Decision:
+        jobs = planning.jobs_at_top_speed(seen, self.policy.fixed)
+        must_try = jobs.shared_equally_s(seen.active) <= seen.fleet.deadline_s
+
+        def act(observation: Floats) -> Floats:
+            action = self.policy.act(observation).reshape(*must_try.shape, len(ACTIONS))
+            action[must_try, ACTIONS.index("give_up")] = -1
+            return action
+
+        return replace(self.policy, act=act).decide(seen)
+
+    def _is_crowded(self, seen: Observation) -> Bools:
+        """Whether the active devices could not all be on time even on their mean channels."""
+        fleet, top_hz = seen.fleet, planning.top_hz(seen, self.policy.fixed)
+        usual = planning.usual_jobs(
+            fleet, top_hz, np.where(fleet.data_cache, _USUAL_MISSING_SHARE, 1.0)
+        )
+        needed = planning.needed_share(usual, np.minimum(fleet.deadline_s, fleet.max_age_s))
+        return total(needed * seen.active) > 1
+
+
+def _has_fallen_behind(seen: Observation) -> Bools:
+    """Whether many devices have missed a round, or any has been left out for long."""
+    fleet = seen.fleet
+    # With the model cache a missed job is still running; without it, only the AoI shows the miss.
+    waited_s = np.where(fleet.model_cache, seen.busy * seen.data_age_s, seen.active * seen.aoi_s)
+    for_long = waited_s - seen.last_gap_s > fleet.max_age_s
+    return highest(for_long) | (mean_of(1.0 * seen.busy, among=seen.active) > _BEHIND_SHARE)
