@@ -66,6 +66,7 @@ CROWDED = {
     "no caches": {"devices": 50, "data_cache": False, "model_cache": False},
     "a selector": {"devices": 100, "selector": Oldest(50, np.random.default_rng(0))},
     "close_after": {"devices": 100, "close_after": 10},
+    "no deadline": {"devices": 50, "close_after": 10, "deadline_s": 1e6},
 }
 
 

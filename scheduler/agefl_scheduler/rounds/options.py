@@ -23,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agefl_sim.ages import within
-from agefl_sim.arrays import Bools, Floats, highest, total
+from agefl_sim.arrays import Bools, Floats, highest, mean_of, total
 from agefl_sim.rounds import closing, planning
 from agefl_sim.rounds.observation import Observation
 from agefl_sim.rounds.outcome import miss_age_s
@@ -48,7 +48,7 @@ _LATE_REFILLS = 0.5  # the buffers that a late device is taken to collect before
 _FLAT_WORTH = (0.25, 2.5)  # in age thresholds, on an empty band and on a full one
 _STALE_WORTH = 0.8  # the share left to a job that will be too old, but frees its device for another
 _LATENCY_WORTH = 3.0  # a cached update, in shares of the wait for `close_after` updates
-_DEAR_MISS = 3.0  # under `close_after`, a miss that costs this many deadlines is worth waiting for
+_DEAR_MISS = 3.0  # under `close_after`, a miss must cost this many waits to be worth a wait
 
 
 class Options(NamedTuple):
@@ -80,9 +80,9 @@ class RoundProblem:
         equal_s = np.where(seen.active, self.jobs.shared_equally_s(seen.active), np.inf)
         self.awaited = closing.awaited(fleet, seen.starting, seen.cached, seen.active, equal_s)
         self.soonest_s = self._soonest_close_s(equal_s)
-        self.span_s = planning.mean_gap_s(fleet) + np.maximum(
-            self.soonest_s, _LEAST * fleet.deadline_s
-        )
+        usual_s = mean_of(self.usual.shared_equally_s(seen.active), among=seen.active)
+        least_s = _LEAST * np.minimum(2 * usual_s, fleet.deadline_s)
+        self.span_s = planning.mean_gap_s(fleet) + np.maximum(self.soonest_s, least_s)
         """The usual time from one open to the next."""
 
         self.late_anyway, self.latest_s = self._limits_under_close_after(equal_s)
@@ -118,15 +118,17 @@ class RoundProblem:
 
         Under `close_after`, an update that waits in the cache shortens the next round. The solver
         counts that gain only for those devices, so that it makes no other device late for it. It
-        also closes no later than an equal split would, unless misses are dear.
+        also closes no later than an equal split would, unless misses are so dear that it pays
+        to wait for every device.
         """
         seen, fleet = self.seen, self.fleet
         caches = (fleet.close_after > 0) & fleet.model_cache
         update_s = np.where(seen.cached, 0.0, equal_s)
         close_s = closing.latency_s(fleet, equal_s, seen.starting, update_s)
-        wait_cost = fleet.latency_weight * fleet.deadline_s
+        all_done_s = np.minimum(highest(np.where(seen.active, equal_s, 0.0)), fleet.deadline_s)
+        wait_cost = fleet.latency_weight * all_done_s
         can_wait = (fleet.age_weight * fleet.max_age_s > _DEAR_MISS * wait_cost) & (close_s > 0)
-        latest_s = np.where(caches & ~can_wait, close_s, fleet.deadline_s)
+        latest_s = np.where(caches, np.where(can_wait, all_done_s, close_s), fleet.deadline_s)
         return caches & ~self.awaited & (equal_s > close_s), np.maximum(latest_s, self.soonest_s)
 
     def _worth(self) -> Floats:

@@ -28,8 +28,8 @@ from agefl_sim.rounds.settings import FixedValues
 _COARSE_DELAYS = (0.0005, 0.03, 0.08, 0.2, 0.5, 1.2, 4.0, NEVER)  # in shares of the soonest close
 _FINE_DELAYS = (0.4, 0.55, 0.75, 1.0, 1.3, 1.7, 2.3)  # in multiples of the best coarse delay
 _FIRST_REFILL_GAPS = 1.5  # the coarse search takes buffers to refill in this many gaps and a round
-_PRICE_STEPS = 14
-_PRICE_RANGE = 14.0  # the price lies within e^±this of the round's rough cost
+_PRICE_STEPS = 15
+_PRICE_RANGE = 28.0  # the price lies within e^±this of the round's rough cost
 
 
 class _Plan(NamedTuple):
