@@ -13,11 +13,10 @@ from agefl.scenario.experiment import load
 from agefl_scheduler.policy import load_policy
 from agefl_scheduler.slots.baselines import MaxRate, MaxWeight
 from agefl_scheduler.slots.qnetwork import QScheduler
-from agefl_scheduler.trials import round_means, slot_means
+from agefl_scheduler.trials import slot_means
 from agefl_sim.slots.settings import Cell
 
-ROUNDS = 2000
-SHORT_ROUNDS, LONG_ROUNDS = 40, 1000
+SHORT_ROUNDS, ROUNDS = 40, 1000
 SEED = 1001
 
 
@@ -101,31 +100,22 @@ SHAPES = (  # devices, channels, arrival rate, threshold
 )
 
 
-def clock_of(changes, scheduler):
+def mean_costs(changes, scheduler):
+    """The mean cost of a run's first SHORT_ROUNDS, and of all of its rounds."""
     experiment = load("demo", {"seed": SEED, "timing_only": True, "scheduler": scheduler} | changes)
     scenario = experiment.scenario
-    return ClockBuilder(experiment, scenario).build(workload_of(experiment, scenario))
-
-
-def cost(changes, scheduler):
-    clock = clock_of(changes, scheduler)
-    return round_means(clock.simulator, clock.selector, clock.scheduler, ROUNDS)["cost"]
-
-
-def short_and_long(changes, scheduler):
-    """The mean cost of a run's first SHORT_ROUNDS, and of its first LONG_ROUNDS."""
-    clock = clock_of(changes, scheduler)
-    rounds = [clock.simulator.step(clock.selector, clock.scheduler) for _ in range(LONG_ROUNDS)]
+    clock = ClockBuilder(experiment, scenario).build(workload_of(experiment, scenario))
+    rounds = [clock.simulator.step(clock.selector, clock.scheduler) for _ in range(ROUNDS)]
     costs = np.array([each.metrics.cost for each in rounds])
     return np.array([costs[:SHORT_ROUNDS].mean(), costs.mean()])
 
 
 def held_out(policy):
-    print(f"cost ÷ fixed's over {SHORT_ROUNDS} and {LONG_ROUNDS} rounds: solver, then ppo")
+    print(f"cost ÷ fixed's over {SHORT_ROUNDS} and {ROUNDS} rounds: solver, then ppo")
     for changes in HELD_OUT:
-        fixed = short_and_long(changes, {"name": "fixed"})
+        fixed = mean_costs(changes, {"name": "fixed"})
         rivals = ({"name": "solver"}, {"name": "ppo", "policy": policy})
-        ratios = np.concatenate([short_and_long(changes, rival) / fixed for rival in rivals])
+        ratios = np.concatenate([mean_costs(changes, rival) / fixed for rival in rivals])
         named = (f"{key}={value}" for table in changes.values() for key, value in table.items())
         print(*(f"{ratio:.3f}" for ratio in ratios), *named, flush=True)
 
@@ -133,8 +123,8 @@ def held_out(policy):
 def ppo(policy):
     print(f"{'network':34} {'fixed':>7} {'solver':>7} {'ppo':>7}  ppo / solver")
     for name, changes in NETWORKS.items():
-        fixed, solver = (cost(changes, {"name": rival}) for rival in ("fixed", "solver"))
-        learnt = cost(changes, {"name": "ppo", "policy": policy})
+        fixed, solver = (mean_costs(changes, {"name": rival})[1] for rival in ("fixed", "solver"))
+        learnt = mean_costs(changes, {"name": "ppo", "policy": policy})[1]
         print(f"{name:34} {fixed:7.3f} {solver:7.3f} {learnt:7.3f}  {learnt / solver:.3f}")
 
 
