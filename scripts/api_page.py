@@ -5,6 +5,7 @@ import re
 
 import agefl
 
+LONGEST_DEFAULT = 40
 GROUPS = {
     "Commands": ["run", "train", "compare", "reproduce", "report", "init", "Results"],
     "In a Flower app": ["AgeAwareCache", "flower_apps"],
@@ -22,9 +23,12 @@ def signature_of(name, offered):
         return ""
     signature = inspect.signature(offered)
     bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
-    return (
-        f"`agefl.{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}`\n\n"
-    )
+    bare = [
+        each.replace(default=...) if len(repr(each.default)) > LONGEST_DEFAULT else each
+        for each in bare
+    ]
+    shown = signature.replace(parameters=bare, return_annotation=signature.empty)
+    return f"`agefl.{name}{shown}`\n\n".replace("Ellipsis", "…").replace("<factory>", "…")
 
 
 def as_markdown(docstring):

@@ -27,6 +27,7 @@ class Assignment(NamedTuple):
     device: int
     round: int
     open_s: float
+    next_open_s: float  # as expected; `cpu_hz` holds until then
     cpu_hz: float
     buffer_samples: int
     collect_cycles: float

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Report = Callable[[float, str], None]
+OnProgress = Callable[[float, str], None]
 """Takes the share of the work that is done, and a few words on where it stands."""
 
 
 def silent(done: float, note: str) -> None:
-    """A `Report` that shows nothing."""
+    """An `OnProgress` that shows nothing."""
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def if_interrupted(resume_hint: str, shown: bool) -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar(title: str, shown: bool) -> Iterator[Report]:
+def progress_bar(title: str, shown: bool) -> Iterator[OnProgress]:
     """A bar on standard error. Where that is no terminal, a line for each tenth of the work."""
     if not shown:
         yield silent

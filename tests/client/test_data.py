@@ -43,12 +43,16 @@ def test_a_source_is_an_endless_series_of_shuffles(size, turn):
 
 
 @pytest.mark.parametrize(
-    ("collected", "stamps_s", "first"), [(2, [12, 14, 20.5], 5), (5, [16, 18, 20], 7)]
+    ("collected", "cpu_hz", "stamps_s", "first"),
+    [(2, 2, [12, 14, 20.5], 5), (5, 2, [16, 18, 20], 7), (2, 1e-9, [12, 14, 25], 5)],
 )
-def test_a_buffer_holds_the_latest_samples_and_then_the_missing_ones(collected, stamps_s, first):
+def test_a_buffer_holds_the_latest_samples_and_then_the_missing_ones(
+    collected, cpu_hz, stamps_s, first
+):
     job = Assignment(**dict.fromkeys(Assignment._fields, 1))._replace(
         open_s=20,
-        cpu_hz=2,
+        next_open_s=25,
+        cpu_hz=cpu_hz,
         buffer_samples=3,
         taken=5,
         collected=collected,
@@ -85,6 +89,19 @@ def test_a_buffers_stamps_average_to_the_simulators_data_time():
     updates = played(SMALL | LATE, learning_drift=drift).updates
     assert updates["buffered"].nunique() > 5
     np.testing.assert_allclose(stamps_s, updates["data_time_s"])
+
+
+def test_a_paused_job_has_no_stamps_far_in_the_future():
+    latest_s = []
+
+    def drift(inputs, times_s):
+        latest_s.append(times_s.max().item())
+        return inputs
+
+    crowded = {"scheduler.name": "solver", "network.bandwidth_hz": 1e5, "rounds": 3}
+    result = played(crowded, learning_drift=drift)
+    assert result.decisions["cpu_hz"].min() < 100
+    assert max(latest_s) < result.rounds["open_s"].max() + 2 + 5  # the deadline and the mean gap
 
 
 def test_a_failed_download_says_where_to_put_the_files(monkeypatch):

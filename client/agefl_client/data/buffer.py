@@ -22,6 +22,7 @@ def fill_buffer(assignment: Assignment, partition_size: int, seed: int) -> Buffe
     """The latest samples that the device collected while idle, then the missing ones.
 
     The simulator needs only the mean of these stamps, the job's data time, and has a closed form.
+    No stamp is later than the next open. A paused job would otherwise get stamps years away.
     """
     buffered = int(min(assignment.collected, assignment.buffer_samples))
     pushed_out = assignment.collected - buffered
@@ -30,6 +31,7 @@ def fill_buffer(assignment: Assignment, partition_size: int, seed: int) -> Buffe
     )
     missing = np.arange(1, assignment.buffer_samples - buffered + 1)
     in_the_job_s = assignment.open_s + missing * assignment.collect_cycles / assignment.cpu_hz
+    in_the_job_s = np.minimum(in_the_job_s, assignment.next_open_s)
     first = int(assignment.taken + pushed_out)
     places = draw(partition_size, first, assignment.buffer_samples, seed, assignment.device)
     return Buffer(places, np.concatenate([idle_s, in_the_job_s]))

@@ -99,11 +99,12 @@ class VirtualClock(Stateful):
         self.simulator.open(seen, self.scheduler.decide(seen))
         if not instructions:  # A timing-only run has no clients to send jobs to.
             return []
+        next_open_s = self.simulator.expected_next_open_s().item()
         return [
             Job(
                 id=JobId(device=device, node_id=device, round=seen.round),
                 instruction=instructions[device],
-                assignment=self._assignment(device, seen, taken.item(device)),
+                assignment=self._assignment(device, seen, taken.item(device), next_open_s),
             )
             for device in np.flatnonzero(seen.starting).tolist()
         ]
@@ -124,7 +125,9 @@ class VirtualClock(Stateful):
             outcome=outcome,
         )
 
-    def _assignment(self, device: int, seen: Observation, taken: float) -> Assignment:
+    def _assignment(
+        self, device: int, seen: Observation, taken: float, next_open_s: float
+    ) -> Assignment:
         """All that a client needs to rebuild its buffer."""
         fleet, simulator = seen.fleet, self.simulator
         scripted = simulator.conditions.job_size(seen.round)
@@ -132,6 +135,7 @@ class VirtualClock(Stateful):
             device=device,
             round=seen.round,
             open_s=seen.open_s.item(),
+            next_open_s=next_open_s,
             cpu_hz=simulator.decision.cpu_hz.item(device),
             buffer_samples=int(fleet.buffer_samples.item(device)),
             collect_cycles=fleet.collect_cycles.item(device),

@@ -27,6 +27,15 @@ class Updates(NamedTuple):
     data_time_s: Floats
 
 
+class _Timing(NamedTuple):
+    """How the open round's jobs run under its decision. Times count from the open."""
+
+    rate_bps: Floats
+    ends_s: Phases
+    finish_s: Floats
+    latency_s: Floats
+
+
 class RoundSimulator(Stateful):
     """A batch of networks. A round is `observe`, `open`, then `close`.
 
@@ -105,6 +114,10 @@ class RoundSimulator(Stateful):
         self._start_jobs(seen)  # 3. Jobs
         self._opened_on = seen
 
+    def expected_next_open_s(self) -> Floats:
+        """When the open round's decision will lapse, if jobs and the gap have their usual sizes."""
+        return self.open_s + self._timing().latency_s + self._opened_on.expected_gap_s
+
     def close(self, size: JobSize = USUAL_SIZE, failed: Bools | None = None) -> Outcome:
         """Close the open round, and simulate the gap after it.
 
@@ -115,14 +128,11 @@ class RoundSimulator(Stateful):
         seen = self._opened_on
         fleet, started, waiting = self.fleet, seen.starting, self.waiting
         self._resize_new_jobs(seen, size)
-        self.failed = np.where(started, False if failed is None else failed, self.failed)
-        rate_bps = shannon_rate_bps(self.decision.bandwidth_hz, seen.snr)
-        ends_s = self.work.ends_s(self.decision.cpu_hz, rate_bps)
-        finish_s = np.where(self.jobs.exists, ends_s.upload, np.inf)
+        if failed is not None:
+            self.failed = np.where(started, failed, self.failed)
 
         # 4. Close
-        update_s = np.where(waiting.exists, 0.0, np.where(self.failed, np.inf, finish_s))
-        latency_s = closing.latency_s(fleet, finish_s, started, update_s)
+        rate_bps, ends_s, finish_s, latency_s = self._timing()
         close_s = self.open_s + latency_s
         # A job that starts slowly and speeds up later would otherwise have a negative age.
         jobs = self.jobs._replace(data_time_s=np.minimum(self.jobs.data_time_s, close_s))
@@ -197,7 +207,17 @@ class RoundSimulator(Stateful):
             round=np.where(started, self.round, self.jobs.round),
             data_time_s=np.where(started, data_time_s, self.jobs.data_time_s),
         )
+        self.failed = self.failed & ~started
         self.buffers.empty(started)
+
+    def _timing(self) -> _Timing:
+        seen = self._opened_on
+        rate_bps = shannon_rate_bps(self.decision.bandwidth_hz, seen.snr)
+        ends_s = self.work.ends_s(self.decision.cpu_hz, rate_bps)
+        finish_s = np.where(self.jobs.exists, ends_s.upload, np.inf)
+        update_s = np.where(self.waiting.exists, 0.0, np.where(self.failed, np.inf, finish_s))
+        latency_s = closing.latency_s(self.fleet, finish_s, seen.starting, update_s)
+        return _Timing(rate_bps, ends_s, finish_s, latency_s)
 
     def _resize_new_jobs(self, seen: Observation, size: JobSize) -> None:
         """Replace the usual work, which the scheduler saw, with what the new jobs really did."""

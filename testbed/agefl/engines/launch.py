@@ -20,7 +20,7 @@ from agefl.engines.processes import Processes, answers, free_ports, log_tail, pa
 from agefl.engines.ray_cluster import ray_environment, require_ray
 from agefl.engines.relay import Receiver
 from agefl.execution.dispatch import check
-from agefl.progress import Report
+from agefl.progress import OnProgress
 from agefl.runfolder.folder import write
 from agefl.scenario.bundle import pack, unpack
 from agefl.scenario.experiment import Experiment
@@ -46,7 +46,7 @@ class EngineOptions(NamedTuple):
     workers: int
 
 
-def launch(experiment: Experiment, folder: Path, report: Report, where: EngineOptions) -> None:
+def launch(experiment: Experiment, folder: Path, report: OnProgress, where: EngineOptions) -> None:
     """Fill a run folder on this machine from a run elsewhere."""
     scenario = experiment.scenario
     assert isinstance(scenario, FederatedScenario)

@@ -14,7 +14,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from agefl.progress import Report
+from agefl.progress import OnProgress
 from agefl.runfolder.checkpoint import CHECKPOINT_FILE
 from agefl.runfolder.folder import write_all
 from agefl_sim.errors import AgeflError, InputError, RunError
@@ -55,7 +55,7 @@ class Sender:
 class Receiver:
     """The caller's end."""
 
-    def __init__(self, folder: Path, report: Report) -> None:
+    def __init__(self, folder: Path, report: OnProgress) -> None:
         self.folder, self.report = folder, report
         self.archive = io.BytesIO()
         self.has_started = self.has_ended = False

@@ -8,7 +8,7 @@ from agefl.build.tasks import find_parts
 from agefl.execution.federated import run_timing_only, run_with_training
 from agefl.execution.iiot import run_cell
 from agefl.process.allocator import keep_freed_memory
-from agefl.progress import Report
+from agefl.progress import OnProgress
 from agefl.runfolder.checkpoint import Checkpoints
 from agefl.runfolder.opened_files import OpenedFiles
 from agefl.scenario.experiment import Experiment
@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 
 def execute(
-    experiment: Experiment, folder: Path, report: Report, workers: int, grid: "Grid | None" = None
+    experiment: Experiment,
+    folder: Path,
+    report: OnProgress,
+    workers: int,
+    grid: "Grid | None" = None,
 ) -> None:
     """Fill a run folder, up to its summary. A run that fails says why in `summary["error"]`."""
     scenario = experiment.scenario

@@ -6,7 +6,7 @@ from agefl.build.scheduling import ClockBuilder
 from agefl.build.tasks import build_task, workload_of
 from agefl.execution.recorder import RunRecorder
 from agefl.process.threads import worker_pool
-from agefl.progress import Report
+from agefl.progress import OnProgress
 from agefl.runfolder.checkpoint import Checkpoints
 from agefl.scenario.experiment import Experiment
 from agefl.scenario.schema import FederatedScenario
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 def run_timing_only(
-    experiment: Experiment, scenario: FederatedScenario, checkpoints: Checkpoints, report: Report
+    experiment: Experiment,
+    scenario: FederatedScenario,
+    checkpoints: Checkpoints,
+    report: OnProgress,
 ) -> None:
     """Fill a run folder with no training, carrying on from its checkpoint."""
     clock = ClockBuilder(experiment, scenario).build(workload_of(experiment, scenario))
@@ -35,7 +38,7 @@ def run_with_training(
     experiment: Experiment,
     scenario: FederatedScenario,
     checkpoints: Checkpoints,
-    report: Report,
+    report: OnProgress,
     workers: int,
     grid: "Grid | None",
 ) -> None:

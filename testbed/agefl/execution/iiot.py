@@ -3,7 +3,7 @@
 import numpy as np
 
 from agefl.build.scheduling import build_slot_scheduler
-from agefl.progress import Report
+from agefl.progress import OnProgress
 from agefl.runfolder.checkpoint import Checkpoints
 from agefl.runfolder.run_tables import SlotTables
 from agefl.scenario.experiment import Experiment
@@ -13,7 +13,7 @@ from agefl_sim.slots.simulator import RandomDraws, SlotScheduler, SlotScript, Sl
 
 
 def run_cell(
-    experiment: Experiment, scenario: IIoTScenario, checkpoints: Checkpoints, report: Report
+    experiment: Experiment, scenario: IIoTScenario, checkpoints: Checkpoints, report: OnProgress
 ) -> None:
     """Fill a run folder, carrying on from its checkpoint."""
     cell, first_seed = scenario.cell, derive(scenario.seed, "globals")

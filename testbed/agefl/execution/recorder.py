@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from agefl.execution.diagnosis import why_nothing_was_used
-from agefl.progress import Report
+from agefl.progress import OnProgress
 from agefl.runfolder.checkpoint import Checkpoints
 from agefl.runfolder.folder import Summary
 from agefl.runfolder.run_tables import RoundTables
@@ -38,7 +38,7 @@ class RunRecorder(Stateful):
         *,
         fleet: Fleet,
         training: "TrainingState | None",
-        report: Report,
+        report: OnProgress,
     ) -> None:
         self.scenario, self.checkpoints, self.fleet = scenario, checkpoints, fleet
         self.training, self.report = training, report

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from agefl.process.allocator import keep_freed_memory
-from agefl.progress import Report
+from agefl.progress import OnProgress
 from agefl.runfolder.csv_files import to_csv
 from agefl.runfolder.folder import write, write_summary
 from agefl.scenario.experiment import Experiment
@@ -32,7 +32,7 @@ def for_training(experiment: Experiment, agent: str | None = None) -> Experiment
     return experiment.with_changes({"scheduler": {"name": agent, "policy": None, "options": None}})
 
 
-def fit(experiment: Experiment, folder: Path, report: Report, with_baselines: bool) -> None:
+def fit(experiment: Experiment, folder: Path, report: OnProgress, with_baselines: bool) -> None:
     """Fill a training's folder."""
     from agefl_scheduler.learning import one_thread  # torch loads only once the input is accepted.
 
