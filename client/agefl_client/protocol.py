@@ -55,14 +55,25 @@ def state_of(record: Any) -> State:
     return {name: view(array) for name, array in record.items()}
 
 
+def key_of(content: Any, kind: str) -> str:
+    """The key of the first record of a Flower class, such as "ArrayRecord", in a message's content.
+
+    Flower's own `array_records` and its kin build a new dictionary on every use, which is slow.
+    """
+    import flwr.app
+
+    record_class = getattr(flwr.app, kind)
+    return next(key for key, record in content.items() if isinstance(record, record_class))
+
+
 def arrays_of(content: Any) -> Any:
     """The first `ArrayRecord` of a message's content: the model."""
-    return next(iter(content.array_records.values()))
+    return content[key_of(content, "ArrayRecord")]
 
 
 def metrics_of(content: Any) -> Any:
     """The `MetricRecord` of a reply's content."""
-    return next(iter(content.metric_records.values()))
+    return content[key_of(content, "MetricRecord")]
 
 
 def config_of(content: Any) -> dict[str, Any]:

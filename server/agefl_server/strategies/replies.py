@@ -7,7 +7,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message, MessageType, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
-from agefl_client.protocol import State, view
+from agefl_client.protocol import State, key_of, view
 
 
 class _QuickArray(Array):
@@ -30,9 +30,10 @@ def reply_message(
     Several of Flower's strategies change or empty the replies that they are given.
     """
     assert like is not None
+    quick = ArrayRecord()  # Its constructor would copy each array into a plain `Array`.
+    for name, array in arrays.items():
+        quick[name] = _QuickArray(array.dtype, tuple(array.shape), array.stype, array.data)
     content = RecordDict(dict(like))
-    content[next(iter(like.array_records))] = ArrayRecord(
-        {name: _QuickArray(a.dtype, tuple(a.shape), a.stype, a.data) for name, a in arrays.items()}
-    )
-    content[next(iter(like.metric_records))] = MetricRecord(dict(metrics))
+    content[key_of(like, "ArrayRecord")] = quick
+    content[key_of(like, "MetricRecord")] = MetricRecord(dict(metrics))
     return Message(content, reply_to=Message(RecordDict(), node_id, MessageType.TRAIN))
