@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import cache
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -99,12 +100,16 @@ def write_all(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def write_summary(folder: Path, command: str, metrics: Summary) -> None:
     """Write `summary.json`, which marks a folder's tables as complete."""
-    versions = {name: version(name) for name in ("agefl", "flwr", "numpy", "torch")}
-    summary = {"format": FORMAT, "command": command, "versions": versions} | {
+    summary = {"format": FORMAT, "command": command, "versions": _versions()} | {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in metrics.items()
     }
     write(folder / SUMMARY_FILE, json.dumps(summary, indent=2).encode() + b"\n")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in ("agefl", "flwr", "numpy", "torch")}
 
 
 def is_finished(folder: Path) -> bool:
