@@ -13,6 +13,8 @@ from tests.support import ROOT, need, played, same_results
 
 def services(folder, **variables):
     need(shutil.which("docker-compose"), "docker-compose")
+    version = subprocess.check_output(["docker-compose", "version", "--short"], text=True)
+    need(not version.startswith("1."), "docker-compose 2 or later")
     command = ["docker-compose", "--project-directory", folder, "config", "--format", "json"]
     return json.loads(subprocess.check_output(command, env=os.environ | variables))["services"]
 
