@@ -66,6 +66,16 @@ def test_the_shipped_policy_is_near_the_solver_and_both_beat_fixed(changes):
     assert ppo <= 1.05 * solver and max(ppo, solver) < fixed
 
 
+def test_the_solver_does_not_lengthen_rounds_for_more_than_a_lost_upload_costs():
+    lossy = {"network": {"loss_threshold_db": 10, "deadline_s": 2, "max_age_s": 20}}
+    lossy |= {"timing_only": True, "rounds": 60}
+    fixed, solver = (
+        played(lossy | {"scheduler.name": name}, "cell").summary["cost"]
+        for name in ("fixed", "solver")
+    )
+    assert solver < 0.95 * fixed
+
+
 @pytest.mark.parametrize("scheduler", [SOLVER, PPO], ids=["solver", "ppo"])
 def test_power_control_saves_energy_but_not_by_losing_the_uploads(scheduler):
     network, cost = CELL | {"loss_threshold_db": 0}, {"age_weight": 0, "energy_weight": 10}

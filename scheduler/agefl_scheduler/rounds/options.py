@@ -18,7 +18,9 @@ the next open, and its *chance* is that of being young enough when it is used. A
 almost no speed: on a crowded band it waits for its turn without spending `power_w` on an upload.
 
 Under `power_control`, an on-time job divides its time between its CPU and its upload as `power.py`
-says; a late one sends at full power. An upload that may be lost counts as a miss, with its chance.
+says; a late one sends at full power. An upload that may be lost counts, with its chance, as a miss
+that has wasted its energy. It keeps the part of its worth that stands for later ages: unlike a late
+device, its own is free to try again in the next round.
 """
 
 from typing import NamedTuple
@@ -95,7 +97,8 @@ class RoundProblem:
         # Where an awaited update may never come, the round may have to wait for any other job.
         is_unsure = np.isinf(fleet.deadline_s) | fleet.loses_uploads
         self._may_pause = ~(is_unsure & (fleet.close_after > 0))
-        self.worth = self._worth()
+        self.age_worth, energy_worth = self._worths()
+        self.worth = self.age_worth + energy_worth
         self._unfinished = self._late_and_paused()
 
     def options(self, closes_s: Floats, shares: Floats, refill_s: Floats) -> Options:
@@ -149,7 +152,8 @@ class RoundProblem:
         late_anyway = counts & fleet.model_cache & ~self.awaited & (equal_s > close_s)
         return late_anyway, np.maximum(latest_s, self.soonest_s)
 
-    def _worth(self) -> Floats:
+    def _worths(self) -> tuple[Floats, Floats]:
+        """The parts of a delivery's worth that stand for later ages, and for its energy."""
         seen, fleet = self.seen, self.fleet
         is_covered = seen.cached & within(seen.cached_age_s, fleet.max_age_s)
         aoi_s = np.where(is_covered, seen.cached_age_s, seen.aoi_s) + self.span_s
@@ -162,7 +166,7 @@ class RoundProblem:
         energy_j = fleet.cycle_energy_j(self.jobs.top_hz) * seen.cycles + fleet.power_w * upload_s
         overdue = np.maximum(aoi_s / np.maximum(fleet.least_miss_s, turn_s), 1)
         # The last term keeps devices at work where age and energy are both free.
-        return fleet.age_weight * age_s + (self.energy_weight * energy_j + 1e-6) * overdue
+        return fleet.age_weight * age_s, (self.energy_weight * energy_j + 1e-6) * overdue
 
     def _on_time(self, closes_s: Floats, shares: Floats, refill_s: Floats) -> Options:
         """Ending at the close, with more band and a slower CPU or the other way round."""
@@ -198,8 +202,11 @@ class RoundProblem:
         is_young = within(seen.data_age_s + closes_s, fleet.max_age_s)
         miss_s = miss_age_s(seen.aoi_s, fleet) * seen.selected
         age_s = np.where(is_young, seen.data_age_s * seen.selected, miss_s)
-        worth = self.worth * np.where(is_young, 1, _STALE_WORTH)
-        return fleet.age_weight * age_s - worth, fleet.age_weight * miss_s
+        kept = np.where(is_young, 1, _STALE_WORTH)
+        return (
+            fleet.age_weight * age_s - kept * self.worth,
+            fleet.age_weight * miss_s - kept * self.age_worth,
+        )
 
     def _late_and_paused(self) -> Options:
         """Missing the close. The costs leave out this round's age, which depends on the close."""
