@@ -12,7 +12,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[ray,dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[ray,huggingface,dev]'
 	touch $@
 
 test: install
@@ -51,7 +51,7 @@ bench: .venv-peers/.installed
 policies: install
 	$(BIN)/agefl train demo --agent ppo --set agent.preset=general --out runs/general-ppo
 	$(BIN)/agefl train iiot --agent sddqn --set agent.preset=general --out runs/general-sddqn
-	$(BIN)/agefl train cell --agent ppo --set agent.preset=general --set agent.steps=4000000 --out runs/cell-ppo
+	$(BIN)/agefl train cell --agent ppo --set agent.preset=general --out runs/cell-ppo
 	cp runs/cell-ppo/policy.safetensors $(POLICIES)/ppo-cell.safetensors
 	cp runs/general-ppo/policy.safetensors $(POLICIES)/ppo.safetensors
 	cp runs/general-sddqn/policy.safetensors $(POLICIES)/sddqn.safetensors

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from agefl.build.scheduling import ClockBuilder
-from agefl.build.tasks import network_without_training
+from agefl.build.tasks import timing_without_training
 from agefl.scenario.experiment import load
 from agefl.training.agents import WatchedScheduler
 from agefl_scheduler.policy import load_policy
@@ -135,7 +135,7 @@ def mean_costs(changes, scheduler):
     """The mean cost of a run's first SHORT_ROUNDS, and of all of its rounds."""
     experiment = load("demo", {"seed": SEED, "timing_only": True, "scheduler": scheduler} | changes)
     scenario = experiment.scenario
-    clock = ClockBuilder(experiment, scenario).build(network_without_training(experiment, scenario))
+    clock = ClockBuilder(experiment, scenario).build(timing_without_training(experiment, scenario))
     rounds = [clock.simulator.step(clock.selector, clock.scheduler) for _ in range(ROUNDS)]
     costs = np.array([each.metrics.cost for each in rounds])
     return np.array([costs[:SHORT_ROUNDS].mean(), costs.mean()])
@@ -159,7 +159,7 @@ def cells(policy):
         for power_control in (False, True):
             own = {"seed": SEED, "timing_only": True, "network.power_control": power_control}
             experiment, costs = load("cell", changes | own), {}
-            network = network_without_training(experiment, experiment.scenario)
+            network = timing_without_training(experiment, experiment.scenario)
             for name in ("fixed", "solver", "ppo"):
                 rival = experiment.with_changes({"scheduler": {"name": name, "policy": policy}})
                 clock = ClockBuilder(rival, rival.scenario).build(network)

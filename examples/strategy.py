@@ -9,7 +9,9 @@ class DropLargest(FedAvg):
     def aggregate_train(self, server_round, replies):
         # Each reply's metrics also hold device, age_s, staleness and train_loss.
         replies = sorted(replies, key=lambda reply: reply.content["metrics"]["norm"])
-        return super().aggregate_train(server_round, replies[:-1] if len(replies) > 2 else replies)
+        if len(replies) > 2:
+            agefl.discard(replies.pop())  # so that the tables do not count it as used
+        return super().aggregate_train(server_round, replies)
 
 
 if __name__ == "__main__":

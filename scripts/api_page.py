@@ -8,7 +8,7 @@ import agefl
 LONGEST_DEFAULT = 40
 GROUPS = {
     "Commands": ["run", "train", "compare", "reproduce", "report", "init", "Results"],
-    "In a Flower app": ["AgeAwareCache", "flower_apps"],
+    "In a Flower app": ["AgeAwareCache", "discard", "flower_apps"],
     "Schedulers and selectors": [
         *("Observation", "Decision", "PolicyScheduler"),
         *("SlotObservation", "SlotPolicyScheduler"),

@@ -40,6 +40,15 @@ def jittery(model, inputs, labels, config):
     return sgd(model, inputs, labels, config)
 
 
+def counting(model, inputs, labels, config):
+    """Its state decides its update. It reports the round of the last job that the state kept."""
+    state = config["state"]
+    metrics = sgd(model, inputs, labels, config) | {"last_kept": state.get("round", 0)}
+    model.bias.data += 0.1 * state.get("bias", 0)
+    state |= {"round": config["round"], "bias": model.bias}
+    return metrics | ({"from_round_4": 1} if config["round"] >= 4 else {})
+
+
 def faulty(model, inputs, labels, config):
     """In round 2, each of devices 0 to 3 goes wrong in its own way."""
     metrics = sgd(model, inputs, labels, config)

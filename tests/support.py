@@ -11,12 +11,15 @@ import pytest
 
 from agefl.execution.dispatch import execute
 from agefl.progress import silent
-from agefl.runfolder.results import Results
+from agefl.results import Results
+from agefl.scenario.bundle import pack, unpack
 from agefl.scenario.experiment import load
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 AGEFL = [sys.executable, "-m", "agefl"]
+MNIST = os.environ.get("AGEFL_TEST_MNIST")
+"""A torchvision root that holds all of MNIST, for the tests that need it."""
 LATE = {"network.deadline_s": 1.3, "network.request_gap_s": 1.0, "scheduler.name": "fixed"}
 """Settings under which several updates miss their round."""
 SMALL = {"learning.dataset": "tests.plugins:blobs", "learning.model": "tests.plugins:linear"}
@@ -32,7 +35,8 @@ def played(overrides=None, scenario="demo", workers=1, **objects):
     """A run's tables, without the time that its report takes."""
     folder = Path(tempfile.mkdtemp(dir="."))
     objects = {key.replace("_", "."): plugin for key, plugin in objects.items()}
-    execute(load(scenario, overrides, objects), folder, silent, workers)
+    execute(experiment := load(scenario, overrides, objects), folder, silent, workers)
+    unpack(pack(experiment), folder)
     return Results(folder)
 
 
@@ -65,6 +69,11 @@ def same_results(first, second):
         return {path.name: path.read_bytes() for path in paths}
 
     return "summary.json" in contents(first) and contents(first) == contents(second)
+
+
+def without_job_metrics(results):
+    """The part of `updates.csv` that the simulator wrote."""
+    return results.updates.loc[:, :"bits"]
 
 
 def need(available, what):

@@ -1,4 +1,4 @@
-"""The Flower ClientApp. It keeps nothing between messages, and its samples never leave it."""
+"""The Flower ClientApp. It says which partition its node holds, and does that device's jobs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,18 +15,16 @@ from flwr.app import (
 from flwr.clientapp import ClientApp
 
 from agefl_client import protocol
-from agefl_client.array_records import as_array, record_of
-from agefl_client.protocol import EPOCHS_RUN, EXAMPLES, PARTITION_ID, UPLOAD_BITS, Assignment, State
+from agefl_client.jobs import ReceivedJob
+from agefl_client.protocol import EXAMPLES, OWN_DATA, PARTITION_ID
 from agefl_client.task import Task
-from agefl_client.training.job import CLIPPING_NORM, LocalJob, Metrics, Trained
 from agefl_client.wire import wire_mod
-from agefl_sim.errors import InputError, RunError, describe
+from agefl_sim.errors import InputError, describe
 
 TaskSource = Callable[[Context, int], Task]
 """Gives a node its task, for the number of classes that the server states."""
 
 _CLIENT_RAISED = 2  # the code that Flower itself gives such an error
-_MOST_WORK = 1e15
 
 
 def client_app(task_for: TaskSource) -> ClientApp:
@@ -69,48 +67,20 @@ def _introduce(task: Task, content: Any, context: Context) -> RecordDict:
     if not isinstance(device, int):
         return RecordDict({"node": MetricRecord({EXAMPLES: list(map(len, task.partitions))})})
     samples = len(task.partitions[device]) if device < task.devices else 0
-    return RecordDict({"node": MetricRecord({PARTITION_ID: device, EXAMPLES: samples})})
+    return RecordDict(
+        {
+            "node": MetricRecord(
+                {PARTITION_ID: device, EXAMPLES: samples, OWN_DATA: int(bool(task.own_data))}
+            )
+        }
+    )
 
 
 def _train(task: Task, content: Any, context: Context) -> RecordDict:
-    job = job_in(task, content, protocol.state_of(protocol.arrays_of(content)))
-    return update_in_reply(task, job, task.train(job))
-
-
-def job_in(task: Task, content: Any, start: State) -> LocalJob:
-    """The job that a train message's content describes, whose model is `start`."""
-    assignment = Assignment(**dict(content[protocol.ASSIGNMENT].items()))
-    return task.prepare(assignment, start, protocol.config_of(content))
-
-
-def update_in_reply(task: Task, job: LocalJob, trained: Trained) -> RecordDict:
-    """The content of the reply to a train message, however its job was trained."""
-    tensors, state = task.runner.tensors, trained.state
-    metrics = {EPOCHS_RUN: job.config["epochs"]} | trained.metrics
-    if trained.in_a_stack:
-        arrays, norm = trained.in_a_stack
-    else:
-        parameters = {name: state[name] for name in tensors.trained}
-        arrays, norm = {}, protocol.change_norm(parameters, job.start)
-        if (most := job.config.get(CLIPPING_NORM)) is not None:
-            metrics["norm_bit"] = int(norm > most)
-            state = state | protocol.clipped(parameters, job.start, most)
-    arrays = arrays | {name: as_array(values) for name, values in state.items()}
-
-    metrics.setdefault(UPLOAD_BITS, tensors.bits_of(arrays))
-    _check_work(metrics)
-    reported = {EXAMPLES: job.distinct_samples, "norm": norm, **metrics}
-    return RecordDict({"arrays": record_of(arrays), "metrics": MetricRecord(reported)})
+    received = ReceivedJob(task, content, context, protocol.state_of(protocol.arrays_of(content)))
+    return received.reply_with(task.train(received.job))
 
 
 def error_reply(message: Message, error: Exception) -> Message:
     """The reply of a job that raised. Flower would send our traceback; users need only theirs."""
     return Message(Error(_CLIENT_RAISED, describe(error)), reply_to=message)
-
-
-def _check_work(metrics: Metrics) -> None:
-    """The job is charged for these, and a user's trainer may have set them."""
-    if not 0 <= metrics[EPOCHS_RUN] <= _MOST_WORK:
-        raise RunError(f"{EPOCHS_RUN} must be a number of at least 0, not {metrics[EPOCHS_RUN]}")
-    if not 0 < metrics[UPLOAD_BITS] <= _MOST_WORK:
-        raise RunError(f"{UPLOAD_BITS} must be a number above 0, not {metrics[UPLOAD_BITS]}")

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from flwr.app import Message
+from flwr.app import Context, Message
 
 from agefl_client import accelerator, protocol
-from agefl_client.app import error_reply, job_in, update_in_reply
+from agefl_client.app import error_reply
+from agefl_client.jobs import ReceivedJob
 from agefl_client.protocol import ASSIGNMENT, State
 from agefl_client.task import Task
 from agefl_client.training.job import LocalJob, Trained
@@ -55,7 +56,8 @@ class BatchedClients(Stateful):
             return
         runner = self.task.runner
         updates_bytes = len(messages) * runner.tensors.usual_bits / 8
-        self.updates_may_stay = accelerator.has_room_for_updates(runner.device, updates_bytes)
+        has_room = accelerator.has_room_for_updates(runner.device, updates_bytes)
+        self.updates_may_stay = has_room and self.task.codec is None
         most_bytes = accelerator.bytes_for_a_stack(runner.device)
         group, group_bytes = list[Message](), 0.0
         for message in sorted(messages, key=_samples_in, reverse=True):
@@ -70,26 +72,25 @@ class BatchedClients(Stateful):
         if group:
             yield group
 
-    def answer(self, group: Sequence[Message]) -> dict[str, Message]:
+    def answer(self, group: Sequence[Message], contexts: Sequence[Context]) -> dict[str, Message]:
         """The replies to a group, by message id. A job that fails takes no other with it."""
         replies, starts = [], dict[int, State]()
-        alike: dict[StepSettings, list[tuple[Message, LocalJob]]] = defaultdict(list)
-        for message in group:
+        alike: dict[StepSettings, list[tuple[Message, ReceivedJob]]] = defaultdict(list)
+        for message, context in zip(group, contexts, strict=True):
             try:
                 arrays = protocol.arrays_of(message.content)
                 if id(arrays) not in starts:  # Jobs that share a model upload it once.
                     starts[id(arrays)] = protocol.state_of(arrays)
-                job = job_in(self.task, message.content, starts[id(arrays)])
-                alike[StepSettings.of(job.config)].append((message, job))
+                received = ReceivedJob(self.task, message.content, context, starts[id(arrays)])
+                alike[StepSettings.of(received.job.config)].append((message, received))
             except Exception as error:
                 replies.append(error_reply(message, error))
         for pairs in alike.values():
-            stacked = self._stacked([job for _, job in pairs])
-            for row, (message, job) in enumerate(pairs):
+            stacked = self._stacked([received.job for _, received in pairs])
+            for row, (message, received) in enumerate(pairs):
                 try:
-                    trained = stacked[row] if stacked else self.task.train(job)
-                    content = update_in_reply(self.task, job, trained)
-                    replies.append(Message(content, reply_to=message))
+                    trained = stacked[row] if stacked else self.task.train(received.job)
+                    replies.append(Message(received.reply_with(trained), reply_to=message))
                 except Exception as error:
                     replies.append(error_reply(message, error))
         return {reply.metadata.reply_to_message_id: reply for reply in replies}
@@ -99,7 +100,7 @@ class BatchedClients(Stateful):
         if self.footprint is None:
             return None
         try:
-            stack = Stack(self.task.runner, jobs)
+            stack = Stack(self.task.runner, jobs, self.task.objective.loss)
             stack.train()
             results = stack.results(self.updates_may_stay)
         except torch.OutOfMemoryError:

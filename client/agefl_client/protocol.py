@@ -11,7 +11,17 @@ ASSIGNMENT = "assignment"
 """The key of the `Assignment` in a train message."""
 TASK = "task"
 """The key of what every node must know to build the same task as the server."""
+DEVICE_STATE = "agefl.state"
+"""The key of the record that names a version of the device's state, in a message or its reply."""
+COMPRESSED = "compressed/"
+"""Starts the names of the arrays that stand for the trained parameters in a compressed reply."""
+CONTROL = "scaffold_control"
+"""The key of SCAFFOLD's control variates, in messages, replies and a device's state."""
 PARTITION_ID = "partition-id"
+STATE_DIR = "state-dir"
+"""The node's setting that names the folder for its devices' states."""
+OWN_DATA = "own-data"
+"""In a node's introduction, whether it trains on a file of its own."""
 EXAMPLES = "num-examples"
 DATA_TIME = "data_time_s"
 EPOCHS_RUN = "epochs_run"
@@ -23,7 +33,7 @@ State = dict[str, NDArray[Any]]
 
 
 class Assignment(NamedTuple):
-    """All that a client needs to rebuild its buffer and do a job: it keeps nothing itself."""
+    """All that a client needs to rebuild its buffer and do a job."""
 
     device: int
     round: int
@@ -72,9 +82,21 @@ def _flowers_class(name: str) -> type:
     return getattr(flwr.app, name)
 
 
+def model_key_of(content: Any) -> str:
+    """The key of the model in a message's content: Flower's usual one, or the first record's."""
+    keys = keys_of(content, "ArrayRecord")
+    return "arrays" if "arrays" in keys else keys[0]
+
+
 def arrays_of(content: Any) -> Any:
-    """The first `ArrayRecord` of a message's content: the model."""
-    return content[keys_of(content, "ArrayRecord")[0]]
+    """The model's `ArrayRecord`."""
+    return content[model_key_of(content)]
+
+
+def further_keys_of(content: Any) -> list[str]:
+    """The keys of the `ArrayRecord`s beside the model."""
+    keys = keys_of(content, "ArrayRecord")
+    return [key for key in keys if key != model_key_of(content)] if len(keys) > 1 else []
 
 
 def metrics_of(content: Any) -> Any:
@@ -87,7 +109,7 @@ def config_of(content: Any) -> dict[str, Any]:
     return {
         key: value
         for name in (*keys_of(content, "MetricRecord"), *keys_of(content, "ConfigRecord"))
-        if name not in (ASSIGNMENT, TASK)
+        if name not in (ASSIGNMENT, TASK, DEVICE_STATE)
         for key, value in content[name].items()
     }
 

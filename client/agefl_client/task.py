@@ -1,58 +1,60 @@
 """The learning task: data, a model and a way to train it, as one process holds them."""
 
+import warnings
 import zlib
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from agefl_client import accelerator
+from agefl_client.compression import Codec, Compressor
 from agefl_client.data import datasets
+from agefl_client.data.augmentation import crop_and_flip
 from agefl_client.data.buffer import fill_buffer
 from agefl_client.data.drift import rotate
 from agefl_client.data.input_formats import InputFormat, input_formats_of, note_any_guess
-from agefl_client.data.partitions import partition
+from agefl_client.data.partitions import partitions_of
+from agefl_client.data.samples import pass_on_the_mask
 from agefl_client.models.cnn import CNN
 from agefl_client.models.mlp import MLP
+from agefl_client.models.resnet import ResNet18
 from agefl_client.models.runner import Runner, build_model
 from agefl_client.models.tensors import tensors_by_name
 from agefl_client.models.workload import train_cycles
 from agefl_client.protocol import Assignment, State
 from agefl_client.randomness import seeded
-from agefl_client.settings import Learning
+from agefl_client.settings import Compression, Learning
 from agefl_client.training.job import LocalJob, Trained
+from agefl_client.training.objectives import Loss, objective_for
 from agefl_client.training.sgd import Trainer, sgd
 from agefl_sim.arrays import Floats, Ints
-from agefl_sim.errors import InputError, RunError, blame
-from agefl_sim.seeds import derive
+from agefl_sim.errors import InputError, Note, RunError, blame
+from agefl_sim.seeds import derive, stream
 
-_TEST_BATCH = 250
+_MODELS = {"cnn": CNN, "mlp": MLP, "resnet18": ResNet18}
 _TRAINER_SETTINGS = ("epochs", "batch_size", "momentum", "weight_decay")
+_UNCOMPRESSED = Compression()
 
 
 @dataclass(frozen=True)
 class Parts:
-    """The user's own functions; each that is left out is the built-in one."""
+    """The user's own functions and objects; each that is left out is the built-in one."""
 
-    dataset: Callable[[], Any] | tuple[Any, Any] | None = None
+    dataset: Any = None
+    partition: Any = None
     model: Callable[..., nn.Module] | None = None
+    loss: Loss | None = None
+    metrics: Callable[[Tensor, Tensor], Mapping[str, Any]] | None = None
+    augment: Callable[[Tensor], Tensor] | None = None
     trainer: Trainer | None = None
     drift: Callable[[Tensor, Tensor], Tensor] | None = None
-
-
-class Score(NamedTuple):
-    """A model's result on the test set."""
-
-    accuracy: float
-    loss: float
-    ignores_input: bool
+    compressor: Compressor | None = None
 
 
 class Task:
@@ -63,6 +65,7 @@ class Task:
         parts: The user's own functions.
         devices: How many devices share the training set.
         seed: The scenario's seed.
+        compression: The scenario's `[compression]`.
         classes: The number of classes, which a node is told by the server.
         own_data: A node's own `.npz` file, in place of its partition.
 
@@ -77,6 +80,7 @@ class Task:
         *,
         devices: int,
         seed: int,
+        compression: Compression = _UNCOMPRESSED,
         classes: int | None = None,
         own_data: str | None = None,
     ) -> None:
@@ -87,10 +91,14 @@ class Task:
             self.drift = partial(rotate, deg_per_s=settings.drift_deg_per_s)
         self.own_data = own_data
         with blame(f"the node's data set {own_data}", InputError):
-            own = datasets.load_own(own_data) if own_data else None
+            own = datasets.load_own(own_data, settings.loss) if own_data else None
         self.training_set = own or self.data.train
         self.classes = classes or self.data.classes
         self.runner = self._fit_the_model()
+        tensors, self.codec = self.runner.tensors, None
+        if compression.name != "none":
+            trained = {name: tensors.initial_state[name] for name in tensors.trained}
+            self.codec = Codec(compression, parts.compressor, trained)
 
     @cached_property
     def data(self) -> datasets.Data:
@@ -98,19 +106,26 @@ class Task:
         name, make = self.settings.dataset, self.parts.dataset
         with seeded(derive(self.seed, "dataset")), blame(f"learning.dataset {name}", InputError):
             if make is None:
-                return datasets.load_named(name, self.settings.data_dir)
-            return datasets.from_torch(make() if callable(make) else make)
+                return datasets.load_named(self.settings)
+            return datasets.from_the_user(make() if callable(make) else make, self.settings)
 
     @cached_property
     def partitions(self) -> list[Ints]:
         """Each device's sample numbers."""
         if self.own_data:
             return [np.arange(len(self.training_set))] * self.devices
-        return partition(self.training_set.labels.numpy(), self.devices, self.settings, self.seed)
+        if self.settings.partition == "iid" and self.data.train.owners is not None:
+            note = "the data names its owners, but is dealt at random; to follow them, set "
+            note += 'learning.partition = "natural"'
+            warnings.warn(note, Note, stacklevel=1)
+        return partitions_of(
+            self.data, self.devices, self.settings, self.parts.partition, self.seed
+        )
 
     def fingerprint(self) -> tuple[int, ...]:
         """Checksums of all that a checkpoint leaves out: the data and the frozen parameters."""
-        arrays = [each.numpy() for split in self.data for each in (split.inputs, split.labels)]
+        splits = (self.data.train, self.data.test)
+        arrays = [each.numpy() for split in splits for each in (split.inputs, split.labels)]
         return (*(zlib.crc32(each.data) for each in arrays), self.runner.tensors.frozen_checksum)
 
     def train_cycles(self) -> float:
@@ -118,26 +133,33 @@ class Task:
         with seeded(self.seed), blame(f"learning.model {self.settings.model}", InputError):
             return train_cycles(self.runner.model, self.runner.sample)
 
+    def upload_bits(self) -> float:
+        """The size of an ordinary update, as it travels."""
+        tensors = self.runner.tensors
+        if self.codec is None:
+            return tensors.usual_bits
+        with seeded(self.seed):
+            return self.codec.expected_bits() + tensors.bits_of(tensors.changing)
+
     def prepare(self, assignment: Assignment, start: State, sent: Mapping[str, Any]) -> LocalJob:
         """A job's samples, and its settings with those that the strategy `sent`."""
-        settings, runner, own = self.settings, self.runner, self.partitions[assignment.device]
+        settings, own = self.settings, self.partitions[assignment.device]
         seed = derive(self.seed, "job", assignment.device, assignment.round)
-        buffer, split = fill_buffer(assignment, len(own), self.seed), self._training_set_at_hand
-        samples = torch.from_numpy(own[buffer.places]).to(split.labels.device)
-        stored = split.inputs.index_select(0, samples)
-        inputs = runner.cast(self._collect(stored, buffer.stamps_s, seed)).to(runner.device)
-        labels = split.labels.index_select(0, samples).to(runner.device)
+        buffer = fill_buffer(assignment, len(own), self.seed)
+        draw = partial(self._draw, own[buffer.places], buffer.stamps_s, seed)
+        redraw = draw if settings.augment or self._has_random_data else None
 
         decay = settings.learning_rate_decay ** (assignment.round - 1)
         config = {key: getattr(settings, key) for key in _TRAINER_SETTINGS}
         config |= {"learning_rate": settings.learning_rate * decay, **sent}
         config |= {"device": assignment.device, "round": assignment.round, "seed": seed}
+        config["torch_device"] = self.runner.device
         epochs = config["epochs"] = assignment.scripted_epochs or config["epochs"]
         if self.parts.trainer is None:
             if not isinstance(epochs, int | float) or epochs < 1 or epochs % 1:
                 raise RunError(f"the strategy sent {epochs!r} epochs, not a whole number from 1")
             config["epochs"] = int(epochs)
-        return LocalJob(start, inputs, labels, config, min(len(samples), len(own)))
+        return LocalJob(start, *draw(0), config, min(len(buffer.places), len(own)), redraw)
 
     def train(self, job: LocalJob) -> Trained:
         """Train one job, on the calling thread."""
@@ -146,33 +168,62 @@ class Task:
             model = runner.loaded(runner.values_of(job.start)).train()
             with blame(f"learning.model {settings.model}"):
                 forward = runner.forward(model, seed)
-                metrics = sgd(model, job.inputs, job.labels, job.config, forward)
+                metrics = sgd(
+                    model,
+                    job.inputs,
+                    job.labels,
+                    job.config,
+                    forward,
+                    self.objective.loss,
+                    job.redraw,
+                )
         else:
             model = runner.fresh(job.start).train()
             with seeded(seed), blame(f"learning.trainer {settings.trainer}"):
-                returned = self.parts.trainer(model, job.inputs, job.labels, dict(job.config))
-                metrics = {name: float(value) for name, value in (returned or {}).items()}
+                config = dict(job.config)
+                returned = self.parts.trainer(model, job.inputs, job.labels, config)
+                job.config["state"] = config["state"]  # It may have put a new dict there.
+                metrics = {
+                    name: value if isinstance(value, Mapping) else float(value)
+                    for name, value in (returned or {}).items()
+                }
         return Trained(runner.tensors.update_from(tensors_by_name(model), job.start), metrics)
 
-    def evaluate(self, state: State, now_s: float, pool: Executor) -> Score:
-        """Test a model on the data as it is at `now_s`."""
-        test, at_hand, runner = self.data.test, self._test_set_at_hand, self.runner
-        values = runner.values_of(state)
+    @property
+    def _has_random_data(self) -> bool:
+        return not self.own_data and self.data.is_random
 
-        @torch.no_grad()
-        def scores_from(start: int) -> Tensor:
-            stored = at_hand.inputs[start : start + _TEST_BATCH]
-            inputs = runner.cast(self._collect(stored, np.full(len(stored), now_s), start))
-            forward = runner.forward(runner.loaded(values).eval(), start)
-            with blame(f"learning.model {self.settings.model}"):
-                return forward(inputs.to(runner.device)).cpu()
+    def _draw(
+        self, numbers: Ints, stamps_s: Floats, seed: int, epoch: int
+    ) -> tuple[Tensor, Tensor]:
+        """The inputs and labels of some samples for one epoch, where the model is."""
+        runner = self.runner
+        if self._has_random_data:
+            culprit = f"learning.dataset {self.settings.dataset}"
+            with seeded(derive(seed, "transform", epoch)), blame(culprit):
+                split = self.data.drawn_again(numbers.tolist(), self.settings)
+            stored, labels = split.inputs, split.labels
+        else:
+            split = self._training_set_at_hand
+            samples = torch.from_numpy(numbers).to(split.labels.device)
+            stored, labels = (
+                each.index_select(0, samples) for each in (split.inputs, split.labels)
+            )
+        inputs = runner.cast(self.collect(stored, stamps_s, seed)).to(runner.device)
+        return self._augmented(inputs, seed, epoch), labels.to(runner.device)
 
-        scores = torch.cat(list(pool.map(scores_from, range(0, len(test), _TEST_BATCH))))
-        return Score(
-            accuracy=int((scores.argmax(dim=1) == test.labels).sum()) / len(test),
-            loss=functional.cross_entropy(scores.double(), test.labels).item(),
-            ignores_input=bool(torch.allclose(scores, scores[:1], rtol=1e-5, atol=1e-7)),
-        )
+    def _augmented(self, inputs: Tensor, seed: int, epoch: int) -> Tensor:
+        if self.settings.augment in (None, "none"):
+            return inputs
+        with blame(f"learning.augment {self.settings.augment}", InputError):
+            if self.parts.augment is None:
+                rng = stream(seed, "augment", epoch)
+                return crop_and_flip(inputs, rng, self.input_format.black)
+            with seeded(derive(seed, "augment", epoch)):
+                augmented = self.parts.augment(inputs)
+            if not isinstance(augmented, Tensor) or len(augmented) != len(inputs):
+                raise InputError("it must return a tensor with as many samples as it was given")
+            return augmented
 
     def _fit_the_model(self) -> Runner:
         """Build the model for the first format of the samples that it takes."""
@@ -190,11 +241,7 @@ class Task:
             except InputError as refusal:
                 refusals.append(str(refusal))
                 continue
-            if runner.outputs <= (label := int(self.training_set.labels.max())):
-                raise InputError(
-                    f"learning.model {self.settings.model}: it scores {runner.outputs} classes, "
-                    f"but a label is {label}; give it one output for each class"
-                )
+            self._augmented(runner.sample.clone(), self.seed, 0)
             if file:
                 note_any_guess(inputs, input_format, file)
             return runner
@@ -202,30 +249,32 @@ class Task:
 
     def _runner_for(self, input_format: InputFormat) -> Runner:
         self.input_format, stored = input_format, self.training_set.inputs
-        sample = self._collect(stored[np.arange(2) % len(stored)], np.zeros(2))
+        sample = self.collect(stored[np.arange(2) % len(stored)], np.zeros(2))
         shape, make = tuple(sample.shape[1:]), self.parts.model
         culprit = f"learning.model {self.settings.model}, on samples of shape {shape}"
         if not sample.is_floating_point():
             culprit += f" that hold whole numbers from {stored.min()} to {stored.max()}"
         with seeded(derive(self.seed, "model")), blame(culprit, InputError):
-            model = build_model(make, shape, self.classes) if make else self._built_in_model(shape)
-            return Runner(
-                model,
-                sample,
-                self.classes,
-                self.settings.device,
-                has_own_trainer=self.parts.trainer is not None,
+            model = (
+                build_model(make, shape, self.classes)
+                if make
+                else _MODELS[self.settings.model](shape, self.classes)
             )
-
-    def _built_in_model(self, shape: tuple[int, ...]) -> nn.Module:
-        return (MLP if self.settings.model == "mlp" else CNN)(shape, self.classes)
+            if not self.own_data and self.data.has_a_mask:
+                pass_on_the_mask(model)
+            has_own_trainer = self.parts.trainer is not None
+            runner = Runner(model, sample, self.classes, self.settings.device, has_own_trainer)
+            loss = self.parts.loss or self.settings.loss
+            self.objective = objective_for(loss, runner.outputs, self.training_set.labels)
+            return runner
 
     @cached_property
     def _training_set_at_hand(self) -> datasets.Split:
         return self._near_the_model(self.training_set)
 
     @cached_property
-    def _test_set_at_hand(self) -> datasets.Split:
+    def test_set_at_hand(self) -> datasets.Split:
+        """The test set, on the GPU if there is room."""
         return self._near_the_model(self.data.test)
 
     def _near_the_model(self, split: datasets.Split) -> datasets.Split:
@@ -235,7 +284,7 @@ class Task:
             return split
         return datasets.Split(split.inputs.to(device), split.labels.to(device))
 
-    def _collect(self, stored: Tensor, times_s: Floats, seed: int = 0) -> Tensor:
+    def collect(self, stored: Tensor, times_s: Floats, seed: int = 0) -> Tensor:
         """Some stored samples, as they were when they were collected."""
         inputs = self.input_format.apply(stored)
         if self.drift is None:

@@ -4,6 +4,8 @@ An update that is τ rounds stale is rebased: it becomes the present model plus 
 model that it started on. Its weight is its sample count × the staleness weight of τ.
 """
 
+import math
+import warnings
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -12,15 +14,16 @@ from flwr.app import Array, ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
 from agefl_client.array_records import as_record, record_of
-from agefl_client.protocol import State, state_of
+from agefl_client.protocol import State, further_keys_of, metrics_of, state_of
 from agefl_client.stacked_arrays import StackedArray, sum_of_rows
 from agefl_server.backends.grid import has_diverged
 from agefl_server.records import Aggregate, Reply
 from agefl_server.settings import StalenessRule
 from agefl_server.strategies import traits
+from agefl_server.strategies.discarding import DISCARDED, rejections_reported
 from agefl_server.strategies.model_buffers import BufferMerge
 from agefl_server.strategies.replies import reply_message
-from agefl_sim.errors import RunError
+from agefl_sim.errors import Note, RunError
 
 
 class UsedUpdate(NamedTuple):
@@ -50,10 +53,17 @@ def aggregate(
     trained = [name for name in current if name not in buffers]
     merge = BufferMerge(strategy, [update.reply for update in updates], buffers)
     takes_a_mean = traits.takes_a_mean_for_its_updates(strategy)
-    messages, weights, in_stacks = [], [], []
+    messages, weights, in_stacks, shown_metrics = [], [], [], {}
+    # Flower's strategies refuse replies whose metrics differ in their names.
+    missing = {
+        name: [math.nan] * len(value) if isinstance(value, list) else math.nan
+        for update in updates
+        for name, value in update.reply.metrics.items()
+    }
     for index, update in enumerate(updates):
         reply, staleness = update.reply, update.staleness
-        metrics = {**reply.metrics, "device": reply.job.device, "age_s": update.age_s}
+        _leave_out_unread_arrays(reply, strategy)
+        metrics = {**missing, **reply.metrics, "device": reply.job.device, "age_s": update.age_s}
         metrics |= {"staleness": staleness, "staleness_weight": rule.weight(staleness)}
         metrics[weight_key] *= metrics["staleness_weight"]
         weights.append(metrics[weight_key])
@@ -64,13 +74,17 @@ def aggregate(
         shown = {name: arrays[name] for name in trained} | merge.shown_to_strategy(index)
         merge.note_trained(shown)
         messages.append(reply_message(reply.job.node_id, reply.content, shown, metrics))
+        shown_metrics[reply.job] = metrics_of(messages[-1].content)
     if in_stacks:
         shown, metrics = _as_one_update(in_stacks, weight_key)
         messages.append(reply_message(reply.job.node_id, reply.content, shown, metrics))
 
-    merged_arrays, merged_metrics = strategy.aggregate_train(server_round, messages)
+    with rejections_reported(strategy, messages):
+        merged_arrays, merged_metrics = strategy.aggregate_train(server_round, messages)
+    discarded = [job for job, each in shown_metrics.items() if each.get(DISCARDED)]
+    unchanged = Aggregate(model=model, metrics=merged_metrics, discarded=discarded)
     if merged_arrays is None:
-        return Aggregate(model=model, metrics=merged_metrics)
+        return unchanged
     merged = state_of(merged_arrays)
     if {name: values.shape for name, values in merged.items()} != {
         name: current[name].shape for name in shown
@@ -79,7 +93,17 @@ def aggregate(
     state = _cast_like(current, merged | merge.merged(weights, merged))
     if any(has_diverged(values, model[name]) for name, values in state.items()):
         raise RunError("training diverged: the aggregated model holds NaN or infinite values")
-    return Aggregate(model=record_of({**model, **as_record(state)}), metrics=merged_metrics)
+    return unchanged._replace(model=record_of({**model, **as_record(state)}))
+
+
+def _leave_out_unread_arrays(reply: Reply, strategy: Strategy) -> None:
+    """Flower's strategies refuse a reply that holds any arrays beside the model."""
+    assert reply.content is not None
+    if (keys := further_keys_of(reply.content)) and not traits.reads_further_arrays(strategy):
+        note = f"the clients upload the arrays {', '.join(keys)}, which this strategy does not read"
+        warnings.warn(note, Note, stacklevel=1)
+        for key in keys:
+            del reply.content[key]
 
 
 def _as_one_update(

@@ -11,7 +11,7 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from agefl_client.protocol import EXAMPLES, arrays_of, keys_of
+from agefl_client.protocol import EXAMPLES, arrays_of, model_key_of
 from agefl_client.stacked_arrays import fetch_from_stacks
 from agefl_server.aggregation import UsedUpdate, aggregate
 from agefl_server.backends.grid import GridBackend
@@ -193,5 +193,4 @@ def _add_buffers(messages: Iterable[Message], model: ArrayRecord) -> None:
         sent = arrays_of(content)
         if id(sent) not in completed:
             completed[id(sent)] = ArrayRecord({**model, **sent})
-        key = keys_of(content, "ArrayRecord")[0]
-        message.content = RecordDict({**content, key: completed[id(sent)]})
+        message.content = RecordDict({**content, model_key_of(content): completed[id(sent)]})

@@ -9,7 +9,16 @@ if TYPE_CHECKING:  # A timing-only run never waits for Flower to load.
 
     from flwr.app import ArrayRecord
 
-    from agefl_server.records import Aggregate, Instructions, Job, Opening, Reply, RoundRecord
+    from agefl_server.records import (
+        Aggregate,
+        Instructions,
+        Job,
+        JobId,
+        Opening,
+        Reply,
+        RoundRecord,
+        Settlement,
+    )
 
 
 def run_rounds(
@@ -23,6 +32,9 @@ def run_rounds(
         backend.submit(jobs)
         record = clock.close(opening, jobs, backend)  # takes replies, and decides fates
         aggregate = cache.aggregate(record, model)  # holds late updates, and merges the used ones
+        if aggregate.discarded:
+            record = clock.discard(record, aggregate.discarded)  # those that the strategy left out
+        backend.settle(record.settlements)  # undoes what stopped jobs did to their devices' states
         recorder.add(record, aggregate)
         model = aggregate.model
         del record  # Its used updates must not stay in memory while the next ones are trained.
@@ -40,6 +52,9 @@ class Clock(Protocol):
     def close(self, opening: Opening, jobs: Sequence[Job], backend: Backend) -> RoundRecord:
         """Take the backend's replies, close the round, and settle what has arrived."""
 
+    def discard(self, record: RoundRecord, jobs: Sequence[JobId]) -> RoundRecord:
+        """The round that has just closed, with some of its used updates left out after all."""
+
 
 class Backend(Protocol):
     """Turns jobs into replies. See `backends/`."""
@@ -49,6 +64,9 @@ class Backend(Protocol):
 
     def collect(self, awaited: Sequence[Job], timeout_s: float) -> list[Reply]:
         """Wait up to `timeout_s` for some jobs, and return every reply that has newly come."""
+
+    def settle(self, settlements: Sequence[Settlement]) -> None:
+        """Learn some jobs' fates."""
 
 
 class Cache(Protocol):

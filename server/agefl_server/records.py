@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agefl_client.protocol import arrays_of, metrics_of
+from agefl_sim.ages import Fate
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, MutableMapping, Sequence
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from flwr.serverapp import Grid
 
     from agefl_client.protocol import Assignment
-    from agefl_sim.ages import Fate
     from agefl_sim.rounds.observation import Observation
     from agefl_sim.rounds.outcome import Outcome
 
@@ -94,9 +94,21 @@ class RoundRecord(NamedTuple):
     outcome: Outcome | None = None
     """The simulator's account, on the virtual clock."""
 
+    def with_discarded(self, jobs: Sequence[JobId]) -> RoundRecord:
+        """The record with the settlements of some used updates put right."""
+        discarded = set(jobs)
+        return self._replace(
+            settlements=[
+                each._replace(fate=Fate.DISCARDED) if each.job in discarded else each
+                for each in self.settlements
+            ]
+        )
+
 
 class Aggregate(NamedTuple):
     """The global model after a round, and the metrics that the strategy gave with it."""
 
     model: ArrayRecord | None
     metrics: MetricRecord | None = None
+    discarded: Sequence[JobId] = ()
+    """The updates that it was given, and has reported as left out."""

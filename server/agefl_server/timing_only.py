@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agefl_server.records import Aggregate, Job, Opening, Reply, RoundRecord
+from agefl_server.records import Aggregate, Job, Opening, Reply, RoundRecord, Settlement
 
 
 class NoBackend:
@@ -14,6 +14,9 @@ class NoBackend:
 
     def collect(self, awaited: Sequence[Job], timeout_s: float) -> list[Reply]:
         return []
+
+    def settle(self, settlements: Sequence[Settlement]) -> None:
+        """No device has a state."""
 
 
 class NoCache:

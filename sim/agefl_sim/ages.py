@@ -23,6 +23,7 @@ class Fate(IntEnum):
     FAILED = 6
     LOST = 7
     DROPPED = 8
+    DISCARDED = 9
 
 
 FATE_NAMES = tuple(fate.name.lower() for fate in Fate)
@@ -46,7 +47,7 @@ def is_used(fate: Any) -> Bools:
 
 def has_age(fate: Any) -> Bools:
     """Whether an update with this fate was held against the age threshold."""
-    return is_used(fate) | (fate == Fate.TOO_OLD.value)
+    return is_used(fate) | (fate == Fate.TOO_OLD.value) | (fate == Fate.DISCARDED.value)
 
 
 class Freshness:

@@ -25,6 +25,10 @@ class InputError(AgeflError):
     exit_status = 2
 
 
+class UnresumableError(InputError):
+    """A checkpoint cannot be used."""
+
+
 class RunError(AgeflError):
     """The input was accepted, but the run failed. The message says why; the CLI exits with 1."""
 

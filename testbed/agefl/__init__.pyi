@@ -6,6 +6,7 @@ from .commands.run import run as run
 from .commands.train import train as train
 from .engines.apps import flower_apps as flower_apps
 from .reexports.server import AgeAwareCache as AgeAwareCache
+from .reexports.server import discard as discard
 from .reexports.sim import Decision as Decision
 from .reexports.sim import InputError as InputError
 from .reexports.sim import Note as Note
@@ -14,4 +15,4 @@ from .reexports.sim import PolicyScheduler as PolicyScheduler
 from .reexports.sim import RunError as RunError
 from .reexports.sim import SlotObservation as SlotObservation
 from .reexports.sim import SlotPolicyScheduler as SlotPolicyScheduler
-from .runfolder.results import Results as Results
+from .results import Results as Results

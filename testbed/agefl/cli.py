@@ -17,7 +17,7 @@ from agefl.scenario.values import parse_value, parse_values, split_assignment
 from agefl_sim.errors import AgeflError, RunError, notes_handled_by
 
 if TYPE_CHECKING:
-    from agefl.runfolder.results import Results
+    from agefl.results import Results
 
 _ROWS_PRINTED = 60
 _WIDTH_WHEN_PIPED = 160

@@ -49,6 +49,7 @@ def jobs_of(task):
     ("memory_bytes", "options", "data_is_on"),
     [
         (1e9, {}, "meta"),
+        (1e9, {"augment": "crop-flip"}, "meta"),
         (1e9, {"drift_deg_per_s": 1}, "meta"),
         (1e9, {"drift": lambda inputs, times_s: inputs + times_s.view(-1, 1, 1, 1)}, "cpu"),
         (1e6, {}, "cpu"),
@@ -59,14 +60,16 @@ def test_no_tensor_of_a_job_is_on_the_wrong_device(monkeypatch, memory_bytes, op
     assert task._training_set_at_hand.inputs.device.type == data_is_on
     with FakeTensorMode(allow_non_fake_inputs=True):
         jobs = jobs_of(task)
-        stack = Stack(task.runner, jobs)
+        stack = Stack(task.runner, jobs, task.objective.loss)
         stack.train()
         assert stack.steps.device.type == "cpu" and stack.loss_sums.device == GPU
         # One job by itself gets as far as reading its loss, which a fake tensor does not hold.
         with pytest.raises(agefl.RunError, match=DataDependentOutputException.__name__):
             task.train(jobs[0])
         with pytest.raises(RuntimeError, match="device"):
-            Stack(task.runner, [jobs[0]._replace(inputs=jobs[0].inputs.cpu())]).train()
+            Stack(
+                task.runner, [jobs[0]._replace(inputs=jobs[0].inputs.cpu())], task.objective.loss
+            ).train()
 
 
 def test_apples_gpu_is_a_device_like_any_other(monkeypatch):

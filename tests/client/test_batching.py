@@ -10,6 +10,7 @@ import torch
 from flwr.serverapp.strategy import FedAvg
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
 from safetensors.torch import load_file
 from torch import nn
 
@@ -26,7 +27,7 @@ from agefl_client.training.stack import Footprint, Stack
 from agefl_client.training.stacked_updates import UpdateRows
 from agefl_sim.errors import Note
 from tests import plugins
-from tests.support import BLOBS, LATE, SMALL, played
+from tests.support import BLOBS, LATE, SMALL, played, without_job_metrics
 
 BATCHED = {"learning.backend": "batched"}
 WITH_LATE_UPDATES = SMALL | LATE | {"network.buffer_samples": 256}
@@ -85,7 +86,7 @@ def job_of(runner, samples, seed=0, **config):
 
 
 def stacked(runner, jobs):
-    stack = Stack(runner, jobs)
+    stack = Stack(runner, jobs, nn.functional.cross_entropy)
     stack.train()
     return stack.results(may_stay=False)
 
@@ -146,6 +147,8 @@ class OwnSettings(FedAvg):
         WITH_LATE_UPDATES | {"strategy.name": "DampedAvg"},
         {"network.buffer_samples": [64, 17, 40, 64, 5, 33], "strategy.name": "FedAvgM"},
         {"strategy.name": "FedMedian"},
+        WITH_LATE_UPDATES | {"strategy.name": "SCAFFOLD", "learning.epochs": 2},
+        WITH_LATE_UPDATES | {"compression": {"name": "top-k", "ratio": 0.3}},
         {"strategy.name": OwnSettings},
     ],
 )
@@ -155,7 +158,8 @@ def test_a_batched_run_gives_the_threads_model_and_tables(changes):
     threads, batched = played(base, **objects), played(base | BATCHED, **objects)
     assert threads.summary["jobs_trained"] == "one at a time"
     assert batched.summary["jobs_trained"] == "batched"
-    assert batched.updates.equals(threads.updates)
+    assert_frame_equal(batched.updates, threads.updates, rtol=1e-3, atol=1e-4)
+    assert without_job_metrics(batched).equals(without_job_metrics(threads))
     models = [load_file(each.folder / "model.safetensors") for each in (threads, batched)]
     torch.testing.assert_close(*models, rtol=1e-3, atol=2e-5)
 

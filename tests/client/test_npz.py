@@ -22,7 +22,10 @@ def task_for(changes, model=None):
 
 
 def as_the_model_sees_it(task):
-    return [(task.input_format.apply(split.inputs), split.labels) for split in task.data]
+    return [
+        (task.input_format.apply(split.inputs), split.labels)
+        for split in (task.data.train, task.data.test)
+    ]
 
 
 def both(inputs):
@@ -119,7 +122,7 @@ def test_series_scaled_images_and_tokens_keep_their_values(inputs, model, shape)
             "the label 'CAT', which y_train lacks",
         ),
         ({"y_train": NAMES.astype(object)}, "array of Python objects"),
-        ({"y_train": np.zeros(11)}, "each sample needs one class number"),
+        ({"y_train": np.zeros(11)}, "each sample needs a row in both"),
         ({"x_test": np.tile(PIXELS, 2)}, "x_test has samples of shape"),
         (both(np.zeros((12, 9))), "needs images"),
     ],

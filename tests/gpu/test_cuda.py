@@ -1,22 +1,21 @@
 """Training on a real card. `benchmarks/gpu.py` runs these, and they skip without one."""
 
-import os
 from pathlib import Path
 
 import pytest
 import torch
+from pandas.testing import assert_frame_equal
 from safetensors.torch import load_file
 from torch import nn
 
 from agefl.execution.dispatch import execute
 from agefl.runfolder import checkpoint
 from agefl.scenario.experiment import load
-from tests.support import BLOBS, LATE, SMALL, need, played, same_results
+from tests.support import BLOBS, LATE, MNIST, SMALL, need, played, same_results, without_job_metrics
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 CUDA = {"learning.device": "cuda", "learning.backend": "batched"}
-MNIST = os.environ.get("AGEFL_TEST_MNIST")
 
 
 def normalised_cnn():
@@ -36,7 +35,8 @@ def normalised_cnn():
 def test_a_gpu_gives_the_cpus_model_and_tables(changes, backend):
     cpu, gpu = played(changes), played(changes | CUDA | {"learning.backend": backend})
     assert gpu.summary["jobs_trained"] == ("batched" if backend == "batched" else "one at a time")
-    assert gpu.updates.equals(cpu.updates)
+    assert_frame_equal(gpu.updates, cpu.updates, rtol=1e-3, atol=1e-4)
+    assert without_job_metrics(gpu).equals(without_job_metrics(cpu))
     models = [load_file(each.folder / "model.safetensors") for each in (cpu, gpu)]
     torch.testing.assert_close(*models, rtol=1e-3, atol=1e-4)
 

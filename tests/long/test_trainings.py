@@ -1,11 +1,8 @@
 """Trainings at full length reach their figures."""
 
-import os
-
 import agefl
-from tests.support import need, played
+from tests.support import MNIST, need, played
 
-MNIST = os.environ.get("AGEFL_TEST_MNIST")
 """A torchvision root that holds MNIST."""
 
 

@@ -80,7 +80,7 @@ def numbers_for(seed, count):
 
 @given(networks, st.integers(0, 999))
 def test_deadlines_and_ages_hold_under_any_decisions(network, seed):
-    for metrics, events, _ in outcomes([network], numbers_for(seed, 1)):
+    for metrics, events, *_ in outcomes([network], numbers_for(seed, 1)):
         used = is_used(events.job_fate) | is_used(events.cached_fate)
         assert 0 <= metrics.latency_s <= network.deadline_s and metrics.cost < np.inf
         assert metrics.age_s >= 0 and metrics.energy_j >= 0 and (events.aoi_s >= 0).all()
@@ -94,7 +94,7 @@ def test_deadlines_and_ages_hold_under_any_decisions(network, seed):
 @given(networks, st.integers(0, 999))
 def test_each_job_has_one_fate(network, seed):
     started, settled = set(), []
-    for number, (_, events, _) in enumerate(outcomes([network], numbers_for(seed, 1)), start=1):
+    for number, (_, events, *_) in enumerate(outcomes([network], numbers_for(seed, 1)), start=1):
         started |= {(number, device) for device in np.flatnonzero(events.started)}
         for rounds, fates in (
             (events.job_round, events.job_fate),
@@ -110,7 +110,7 @@ def test_each_job_has_one_fate(network, seed):
 @given(networks, st.integers(0, 999))
 def test_an_unavailable_device_holds_no_job_and_a_spent_one_spends_no_more(network, seed):
     spent_j = np.zeros((1, DEVICES))
-    for _, events, _ in outcomes([network], numbers_for(seed, 1)):
+    for _, events, *_ in outcomes([network], numbers_for(seed, 1)):
         is_spent, away = spent_j >= (network.battery_j or np.inf), ~events.available
         assert away[is_spent].all() and not events.energy_j[is_spent].any()
         assert not events.selected[away].any() and np.isnan(events.finish_s[away]).all()

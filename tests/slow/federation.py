@@ -8,6 +8,8 @@ from agefl.engines.addresses import answers
 from tests.support import AGEFL, LATE, SMALL
 
 TINY = SMALL | LATE | {"network.devices": 3, "rounds": 3, "network.deadline_s": 1.1}
+WITH_STATE = {"compression.name": "top-k", "compression.ratio": 0.8}
+"""Its error feedback gives every device a state, and its uploads stay about as long."""
 
 
 def until(condition, seconds=240):

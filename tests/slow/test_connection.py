@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import agefl
-from tests.slow.federation import TINY, name_connection, node, superlink, until
+from tests.slow.federation import TINY, WITH_STATE, name_connection, node, superlink, until
 from tests.support import AGEFL, cli, played, same_results, sets
 
 RUN = TINY | {"network.devices": 2, "rounds": 60, "learning.trainer": "tests.plugins:unhurried"}
@@ -72,7 +72,7 @@ def test_rows_arrive_early_and_a_killed_caller_resumes_over_a_breaking_link(lab,
     link = Link(lab, break_every=60_000)
     name_connection(processes, "flaky", link.port)
     where = ["--engine", "superlink", "--connection", "flaky", "--out", "out"]
-    run = processes.start("run", [*AGEFL, "run", *where, *sets(RUN)])
+    run = processes.start("run", [*AGEFL, "run", *where, *sets(RUN | WITH_STATE)])
     rounds = Path("out/rounds.csv")
     until(
         lambda: (rounds.exists() and rounds.read_text().count("\n") > 3) or run.poll() is not None
@@ -85,7 +85,7 @@ def test_rows_arrive_early_and_a_killed_caller_resumes_over_a_breaking_link(lab,
     done = cli("run", "--resume", *where, env=processes.environment)
     link.close()
     assert done.returncode == 0 and "Running: round 1\n" not in done.stderr, done.stderr
-    assert same_results("out", played(RUN).folder) and link.breaks > 1
+    assert same_results("out", played(RUN | WITH_STATE).folder) and link.breaks > 1
     assert statuses(processes)[0] == "finished:completed"
 
 

@@ -12,6 +12,7 @@ from agefl.engines.addresses import answers
 from agefl_client.data.datasets import SAMPLE
 from tests.slow.federation import (
     TINY,
+    WITH_STATE,
     free_port,
     name_connection,
     node,
@@ -68,7 +69,8 @@ def test_a_misspelt_key_of_a_nodes_config_ends_the_run_and_is_shown_on_both_side
 
 
 def test_stock_and_warm_nodes_share_a_run_that_takes_no_other_app(processes):
-    run, address = listening(processes, ON_TIME | {"rounds": 2})
+    changes = ON_TIME | WITH_STATE | {"rounds": 2}
+    run, address = listening(processes, changes)
     agefl.init("other")
     Path("other/flower_app.py").write_text(f"open({str(Path('ran').resolve())!r}, 'w')\napps = 0")
     name_connection(processes, "theirs", address.rpartition(":")[2])
@@ -78,7 +80,7 @@ def test_stock_and_warm_nodes_share_a_run_that_takes_no_other_app(processes):
     node(processes, "warm", address, **DEAD_PROXY)  # It names no device, so it gets the one left.
     supernode(processes, address, "partition-id=0")
     assert run.wait(300) == 0, processes.log_of("run")
-    assert same_results("out", played(ON_TIME | {"rounds": 2}).folder) and not Path("ran").exists()
+    assert same_results("out", played(changes).folder) and not Path("ran").exists()
 
 
 def test_the_documented_route_for_several_machines_admits_only_its_own_nodes(processes):

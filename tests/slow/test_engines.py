@@ -22,7 +22,7 @@ from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import load
 from agefl_scheduler.policy import SHIPPED
 from agefl_server.backends.roster import Roster
-from tests.slow.federation import TINY, free_port, superlink, supernode, until
+from tests.slow.federation import TINY, WITH_STATE, free_port, superlink, supernode, until
 from tests.support import AGEFL, SMALL, cli, need, played, same_results, sets
 
 NOISY = ("FLWR_TELEMETRY_ENABLED", "FLWR_DISABLE_UPDATE_CHECK", "RAY_USAGE_STATS_ENABLED")
@@ -60,6 +60,7 @@ def test_an_engine_gives_the_local_results_and_connects_to_nothing_outside(engin
     Path("s.toml").write_text("traces = { files = ['trace.csv'], time_s = 't', rate_mbps = 'r' }")
     changes = TINY | {"scheduler.policy": shutil.copy(SHIPPED / "ppo.safetensors", "policy")}
     changes |= {"scheduler.name": "ppo", "network.deadline_s": 1.0, "strategy.name": "FedAdam"}
+    changes |= WITH_STATE | {"learning.trainer": "tests.plugins:counting", "rounds": 5}
     trace = ["strace", "--seccomp-bpf", "-f", "-yy", "-e", "trace=connect,bind", "-o", "calls"]
     command = [*trace, *AGEFL, "run", "s.toml", "--engine", engine, "--out", "out", *sets(changes)]
     status, output = watched(command, env={k: v for k, v in os.environ.items() if k not in NOISY})
@@ -84,8 +85,11 @@ def test_a_new_project_gives_the_local_results_under_plain_flwr_run(simulated, p
         "network.devices": 2,
         "network.deadline_s": 0.9,
         "strategy.rebase": False,
+        "compression.name": "quantize",
+        "compression.error_feedback": True,
     }
     config = "rounds=2 network.devices=2 network.deadline_s=0.9 strategy.rebase=false"
+    config += " compression.name='quantize' compression.error_feedback=true"
     config += f" out='{Path.cwd()}/out'"
     command = ["flwr", "run", "project", "lab", "--stream", "--run-config", config]
     if simulated:
@@ -226,7 +230,7 @@ def test_a_job_that_crashes_or_hangs_costs_only_itself_and_no_job_is_timed_while
     assert "no reply within 5 s" in failed["reason"].iloc[1]
 
 
-LONG = TINY | {"rounds": 60, "learning.trainer": "tests.plugins:unhurried"}
+LONG = TINY | WITH_STATE | {"rounds": 60, "learning.trainer": "tests.plugins:unhurried"}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 import pandas as pd
 import pytest
 
-from tests.support import CASES, played
+from agefl.scenario.experiment import load
+from agefl.scenario.values import dotted
+from tests.support import CASES, SMALL, played
 
 FEDERATED = sorted(path.parent.name for path in CASES.glob("*/updates.csv"))
 
@@ -16,7 +18,11 @@ def assert_tables_match(results, case):
 @pytest.mark.parametrize("timing_only", [True, False])
 @pytest.mark.parametrize("case", FEDERATED)
 def test_a_federated_case_gives_its_tables(case, timing_only):
-    assert_tables_match(played({"timing_only": timing_only}, CASES / case / "scenario.toml"), case)
+    path, changes = CASES / case / "scenario.toml", {"timing_only": timing_only}
+    if not timing_only and case != "by-hand":  # One case trains the default model itself.
+        own = dotted(load(path).values)
+        changes |= {key: value for key, value in SMALL.items() if key not in (*own, "rounds")}
+    assert_tables_match(played(changes, path), case)
 
 
 def test_the_iiot_case_gives_its_table():

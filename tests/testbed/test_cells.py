@@ -1,5 +1,6 @@
 """Real cells and unreliable devices, as a user meets them."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import agefl
 from agefl.comparison.sweep import points_of
 from agefl.scenario.experiment import load
 from agefl.scenario.traces import read_measured
-from tests.support import BLOBS, SMALL, played, same_results
+from tests.support import BLOBS, SMALL, played, same_results, without_job_metrics
 
 TIMING = {"timing_only": True, "scheduler.name": "fixed"}
 RIVALS = [
@@ -49,7 +50,8 @@ def test_whole_partitions_set_the_work_and_the_weights_with_and_without_training
     samples = trained.devices["samples"]
     assert samples.nunique() > 3 and seen == {k: (samples[k],) * 2 for k in seen}
     timed = played(changes | {"timing_only": True}, "cell")
-    assert timed.devices.equals(trained.devices) and timed.updates.equals(trained.updates)
+    assert timed.devices.equals(trained.devices.assign(accuracy=math.nan))
+    assert timed.updates.equals(without_job_metrics(trained))
     assert not trained.rounds["collect_j"].any()
 
 

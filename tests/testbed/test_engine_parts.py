@@ -9,11 +9,12 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord
 
 import agefl
-from agefl.engines import keys
+from agefl.engines import keys, relay
 from agefl.engines.node import NodeOptions, serve_as_node
 from agefl.engines.options import EngineOptions
 from agefl.engines.relay import parcel_of, unpack_parcel
 from agefl.scenario.bundle import files_in, unpack
+from agefl_client.state_stores import StateFolder
 from agefl_client.wire import as_array
 from tests.support import ROOT
 
@@ -82,6 +83,17 @@ def test_the_advice_to_resume_names_the_engine_and_survives_a_shell():
     assert EngineOptions("local").command_to_resume(Path("a b")) == "agefl run --resume --out 'a b'"
     advice = EngineOptions("superlink", listen="h:1", keys=Path("k")).command_to_resume(Path("o"))
     assert advice == "agefl run --resume --out o --engine superlink --listen h:1 --keys k"
+
+
+def test_a_parcel_brings_a_table_that_gained_a_column_and_the_states_that_are_kept():
+    (theirs := Path("theirs/state/0")).mkdir(parents=True)
+    sent, table = {}, Path("theirs/rounds.csv")
+    for rows, version in (("a\n1\n", "1-a"), ("a\n1\n2\n", "2-b"), ("a,b\n1,\n2,\n3,4\n", "3-c")):
+        table.write_text(rows)
+        StateFolder(theirs.parent).save(0, version, version.encode(), keep=["1-a"])
+        relay.unpack_parcel(relay.parcel_of(table.parent, sent), Path("ours"))
+        assert files_in(Path("ours")) == files_in(table.parent)
+    assert len(files_in(Path("ours"))) == 3
 
 
 def test_auto_resume_takes_up_only_an_unfinished_run_with_the_same_settings():

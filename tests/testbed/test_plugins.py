@@ -105,8 +105,16 @@ def test_observations_are_copies():
     )
 
 
+LENGTHY_EXAMPLES = {"pretrained": pytest.mark.long}
+"""It downloads a model."""
+
+
 @pytest.mark.parametrize(
-    "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
+    "example",
+    [
+        pytest.param(path, id=path.stem, marks=LENGTHY_EXAMPLES.get(path.stem, ()))
+        for path in sorted((ROOT / "examples").glob("*.py"))
+    ],
 )
 def test_an_example_runs(example, capsys):
     summary = runpy.run_path(example, run_name="__main__")["results"].summary

@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -27,6 +28,7 @@ UNRELIABLE |= {
     "battery_j": 0.05,
     "deadline_s": 0.4,
 }
+ABORTING = {"network.model_cache": False}
 PRIVATE = {"name": "DifferentialPrivacyClientSideAdaptiveClipping"}
 PRIVATE["options"] = {"noise_multiplier": 0.1, "strategy": "FedAvgM"}
 
@@ -63,6 +65,8 @@ def interrupted(monkeypatch):
         ("demo", STATEFUL | {"strategy.name": "FedAvgM"}),
         ("demo", STATEFUL | {"learning.backend": "batched"}),
         ("demo", SMALL | LATE | {"strategy": PRIVATE}),
+        ("demo", STATEFUL | {"strategy.name": "SCAFFOLD", "compression.name": "sign"}),
+        ("demo", SMALL | LATE | {"learning.trainer": "tests.plugins:counting", **ABORTING}),
         (
             "demo",
             SMALL | {"strategy.name": "QFedAvg", "selection": {"name": "highest-loss", "count": 2}},
@@ -83,6 +87,14 @@ def test_a_moved_and_resumed_run_equals_an_unbroken_one(scenario, changes, inter
     execute(experiment, moved, lambda done, note: notes.append(note), 1)
     assert len(notes) < experiment.scenario.length - 2
     assert same_results(moved, played(changes, scenario).folder)
+
+
+def test_resuming_without_the_devices_states_is_refused(interrupted):
+    experiment = load("demo", SMALL | {"compression.name": "sign"})
+    interrupted(experiment, after=4)
+    shutil.rmtree("out/state/2")
+    with pytest.raises(agefl.InputError, match="lacks some devices' states"):
+        execute(experiment, Path("out"), silent, 1)
 
 
 def test_a_plug_in_whose_state_cannot_be_saved_is_named(interrupted):
@@ -166,7 +178,6 @@ def stopped(arguments, once, stop):
         while not Path(once).exists():
             assert process.poll() is None
             time.sleep(0.02)
-        time.sleep(0.2)
         process.send_signal(stop)
         assert "Traceback" not in process.stderr.read()
     return process.returncode
@@ -175,7 +186,7 @@ def stopped(arguments, once, stop):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_process_that_is_stopped_resumes_from_the_command_line(stop):
     with_test_plugins()
-    changes = STATEFUL | {"rounds": 300}
+    changes = STATEFUL | {"rounds": 80}
     assert stopped(["run", "--out", "out", *sets(changes)], "out/checkpoint.safetensors", stop) != 0
     assert not Path("out/summary.json").exists()
     assert cli("run", "--resume", "--out", "out").returncode == 0

@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 
 import agefl
-from tests.support import CASES, LATE, SMALL, cli, played, same_results
+from tests.support import CASES, LATE, SMALL, cli, played, same_results, without_job_metrics
 
 QUICK = {"timing_only": True, "progress": False}
 
@@ -49,7 +49,9 @@ def test_a_timing_only_run_loads_neither_torch_nor_flower():
 
 def test_timing_only_has_the_timeline_of_a_real_run():
     real, timed = played(SMALL | LATE), played(SMALL | LATE | {"timing_only": True})
-    assert real.updates.equals(timed.updates) and real.decisions.equals(timed.decisions)
+    assert without_job_metrics(real).equals(timed.updates) and real.decisions.equals(
+        timed.decisions
+    )
 
 
 def test_a_run_stops_at_its_virtual_time_with_no_limit_on_rounds_unless_one_is_set():

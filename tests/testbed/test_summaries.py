@@ -80,7 +80,7 @@ def test_a_mean_over_fewer_seeds_says_so_wherever_it_is_shown(capsys):
         table = pd.DataFrame([only_round | {"accuracy": accuracy, "loss": 1}])
         write(run / "rounds.csv", to_csv(table))
         summary = {"kind": "federated", "rounds": 1, "devices": 1, "fates": {}}
-        write_summary(run, "run", summary | {"accuracy": accuracy})
+        write_summary(run, "run", summary | {"accuracy": accuracy, "loss": 1})
         members.append(Member("A", "A", {"variant": "A"}, seed, run, None))
     summary = {"kind": "federated", "varied": [], "seeds": 4, "runs": 4, "target_accuracy": 0.9}
     write_summary(folder, "compare", summary | {"failed": gather(folder, members, {}, 0.9, {})})

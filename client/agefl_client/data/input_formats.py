@@ -47,6 +47,12 @@ class InputFormat(NamedTuple):
     mean_and_std: tuple[float, float]
     """By which pixels are standardised."""
 
+    @property
+    def black(self) -> float:
+        """The value that a stored zero becomes."""
+        mean, std = self.mean_and_std
+        return -mean / std if self.values is Values.PIXELS else 0.0
+
     def apply(self, inputs: Tensor) -> Tensor:
         if self.as_images:
             inputs = inputs[:, None] if inputs.ndim == 3 else inputs.movedim(3, 1).contiguous()

@@ -50,10 +50,10 @@ class Runner:
         self.float_type = types[0] if types and not is_mixed else torch.float32
         self.sample = sample = self.cast(sample)
         with torch.no_grad():  # This pass also gives lazy layers their shapes.
-            shape = tuple(scores_in(model.eval()(sample), classes).shape)
-        if len(shape) != 2 or shape[0] != len(sample):
+            self.outputs = scores_in(model.eval()(sample), classes)
+        if self.outputs.shape[:1] != sample.shape[:1]:
+            shape = tuple(self.outputs.shape)
             raise InputError(f"it must give (samples, classes) scores, not shape {shape}")
-        self.outputs = shape[1]
         trial = copy_of(model).train()
         self.is_random = draws_numbers(lambda: trial(sample))
         self.tensors = ModelTensors(model, trial, has_own_trainer)

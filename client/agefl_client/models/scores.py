@@ -21,9 +21,10 @@ def scores_in(output: Any, classes: int) -> Tensor:
     if isinstance(logits, Tensor):
         return logits
     items = output.values() if is_dict else output if isinstance(output, tuple | list) else ()
-    tables = [item for item in items if isinstance(item, Tensor) and item.ndim == 2]
+    tensors = [item for item in items if isinstance(item, Tensor) and item.ndim]
+    tables = [item for item in tensors if item.ndim == 2] or tensors
     if len(tables) > 1:
-        tables = [table for table in tables if table.shape[1] == classes]
+        tables = [table for table in tables if table.shape[-1] == classes]
     if not tables:
         raise InputError(
             f"it returns a {type(output).__name__} in which no item is clearly the scores of "

@@ -1,5 +1,6 @@
 """A job as its client sees it, before and after training."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flwr.app import Array
@@ -8,6 +9,9 @@ from torch import Tensor
 from agefl_client.protocol import State
 
 Metrics = dict[str, Any]
+"""What a trainer returns: numbers, and dicts of tensors that travel beside the model."""
+Redraw = Callable[[int], tuple[Tensor, Tensor]]
+"""Gives a job's inputs and labels for an epoch, where augmentation makes them differ."""
 CLIPPING_NORM = "clipping_norm"
 """The setting with which client-side privacy limits the length of a job's change."""
 
@@ -22,6 +26,7 @@ class LocalJob(NamedTuple):
     """The settings that a trainer is given."""
     distinct_samples: int
     """The update's weight. A partition that is smaller than the buffer fills it with repeats."""
+    redraw: Redraw | None = None
 
 
 class InAStack(NamedTuple):

@@ -15,13 +15,14 @@ from itertools import count
 import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
-from torch.nn import functional
 
 from agefl_client.models.runner import Runner
 from agefl_client.models.scores import scores_in
 from agefl_client.models.tensors import copy_of
 from agefl_client.stacked_arrays import StackedArray
+from agefl_client.training import control_variates
 from agefl_client.training.job import CLIPPING_NORM, InAStack, LocalJob, Trained
+from agefl_client.training.objectives import Loss
 from agefl_client.training.sgd import Descent, StepSettings, minibatches
 from agefl_client.training.stacked_updates import UpdateRows
 from agefl_sim.errors import RunError
@@ -37,7 +38,8 @@ _COPIES_OF_ACTIVATIONS = 2
 class Stack:
     """Jobs with the same `StepSettings`. They are cheapest in the order of their sizes."""
 
-    def __init__(self, runner: Runner, jobs: Sequence[LocalJob]) -> None:
+    def __init__(self, runner: Runner, jobs: Sequence[LocalJob], loss_of: Loss) -> None:
+        self.loss_of = loss_of
         self.runner, self.jobs, self.settings = runner, jobs, StepSettings.of(jobs[0].config)
         self.model = runner.own_copy().train()
         self.starts = runner.tensors.stacked([job.start for job in jobs], runner.device)
@@ -46,7 +48,10 @@ class Stack:
             for name, start in self.starts.items()
         }
         trained = [self.tensors[name] for name in runner.tensors.trained]
-        self.descent = Descent.starting_at(trained, self.settings)
+        by_job = [control_variates.corrections(job.config) for job in jobs]
+        names = runner.tensors.trained if self.settings.has_control_variates else []
+        corrections = [torch.stack([each[name] for each in by_job]) for name in names]
+        self.descent = Descent.starting_at(trained, corrections, self.settings)
         self.buffers = [self.tensors[name] for name in runner.tensors.buffers]
         self.loss_sums = torch.zeros(len(jobs), device=runner.device)
         self.steps = torch.zeros(len(jobs))
@@ -86,7 +91,18 @@ class Stack:
                 {name: each[row] for name, each in to_read.items()}, job.start
             )
             results.append(Trained(state, {"train_loss": losses[row]}, in_a_stack))
+        if self.settings.has_control_variates:  # No state changes before all that can fail is done.
+            controls = [self._new_control_variate(row) for row in range(len(self.jobs))]
+            for job, result, control in zip(self.jobs, results, controls, strict=True):
+                result.metrics.update(control_variates.kept(job.config, control))
         return results
+
+    def _new_control_variate(self, row: int) -> dict[str, Tensor]:
+        starts, ends = (
+            {name: each[row] for name, each in tensors.items()}
+            for tensors in (self.starts, self.tensors)
+        )
+        return control_variates.renewed(self.jobs[row].config, starts, ends, int(self.steps[row]))
 
     def _step(self, rows: Rows, inputs: Tensor, labels: Tensor) -> None:
         descent = Descent(*([tensor[rows] for tensor in kind] for kind in self.descent))
@@ -113,12 +129,12 @@ class Stack:
         names = self.runner.tensors
         own = dict(zip([*names.trained, *names.buffers], [*parameters, *buffers], strict=True))
         scores = scores_in(functional_call(self.model, own, (inputs,)), self.runner.classes)
-        return functional.cross_entropy(scores, labels), [own[name] for name in names.buffers]
+        return self.loss_of(scores, labels), [own[name] for name in names.buffers]
 
 
 def _joint_minibatches(jobs: Sequence[LocalJob]) -> Iterator[tuple[Rows, Tensor, Tensor]]:
     """The steps of a stack. An epoch's odd last minibatch waits until no job has a full one."""
-    queues = [minibatches(job.inputs, job.labels, job.config) for job in jobs]
+    queues = [minibatches(job.inputs, job.labels, job.config, job.redraw) for job in jobs]
     heads = {row: next(queue) for row, queue in enumerate(queues)}
     while heads:
         by_size = defaultdict(list)

@@ -4,11 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import count
+from pathlib import Path
+from typing import Any
 
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
-from agefl_client.protocol import PARTITION_ID
+from agefl_client.protocol import PARTITION_ID, STATE_DIR
 from agefl_server.backends.polling import poll
 from agefl_server.flower_internals.messages import Run, act_as, set_message_id
 
@@ -70,7 +72,9 @@ class SimulatedGrid(BaseGrid):
         """Take on some messages, which now have their ids."""
 
 
-def simulated_context(message: Message) -> Context:
+def simulated_context(message: Message, state_dir: Path | None = None) -> Context:
     """The context of the simulated node that a message is for."""
     node = message.metadata.dst_node_id
-    return Context(SIMULATED_RUN_ID, node, {PARTITION_ID: node - FIRST_NODE_ID}, RecordDict(), {})
+    config: dict[str, Any] = {PARTITION_ID: node - FIRST_NODE_ID}
+    config |= {STATE_DIR: str(state_dir)} if state_dir else {}
+    return Context(SIMULATED_RUN_ID, node, config, RecordDict(), {})

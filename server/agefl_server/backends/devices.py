@@ -5,10 +5,12 @@ from collections.abc import Collection, Sequence
 
 from flwr.app import ConfigRecord, Message, RecordDict
 
+from agefl_client.compression import Codec
 from agefl_client.protocol import ASSIGNMENT, TASK, arrays_of
+from agefl_server.backends.device_states import DeviceStates
 from agefl_server.backends.grid import GridBackend
 from agefl_server.backends.roster import Roster
-from agefl_server.records import Job, JobId, Reply
+from agefl_server.records import Job, JobId, Reply, Settlement
 from agefl_server.settings import no_reply_within
 from agefl_sim.errors import Note
 
@@ -20,14 +22,23 @@ class DeviceBackend:
 
     Args:
         roster: Says which node plays which device.
+        states: Says which version of its state each device has.
+        codec: Restores compressed updates.
         buffers: The model's buffers, which a client leaves out when they have not changed.
-        jobs_queue: Whether jobs wait for a free worker, unseen. Their time limit then runs from the
-            last reply, which is the earliest that the next of them can have started.
+        has_actors: Whether jobs wait, unseen, for any free Ray actor. Their time limit then runs
+            from the last reply, which is the earliest that the next of them can have started.
     """
 
-    def __init__(self, roster: Roster, buffers: Collection[str], jobs_queue: bool = False) -> None:
-        self.roster, self.jobs_queue = roster, jobs_queue
-        self.nodes = GridBackend(roster.grid, optional=buffers)
+    def __init__(
+        self,
+        roster: Roster,
+        states: DeviceStates,
+        codec: Codec | None,
+        buffers: Collection[str],
+        has_actors: bool,
+    ) -> None:
+        self.roster, self.states, self.has_actors = roster, states, has_actors
+        self.nodes = GridBackend(roster.grid, optional=buffers, codec=codec)
         self._node_errors: list[str] = []
 
     def submit(self, jobs: Sequence[Job]) -> None:
@@ -47,14 +58,22 @@ class DeviceBackend:
             # A reply to a job that has already failed is collected too, and so is cleared away.
             waiting = [job for job in awaited if job.id not in replies]
             replies |= {reply.job: reply for reply in self.nodes.collect(waiting, timeout_s)}
-            if not self.jobs_queue or not any(job.id in replies for job in waiting):
+            if not self.has_actors or not any(job.id in replies for job in waiting):
                 break
-        return [replies.get(job.id) or self._failure(job, timeout_s) for job in awaited]
+        answers = [replies.get(job.id) or self._failure(job, timeout_s) for job in awaited]
+        for reply in answers:
+            self.states.take_from(reply)
+        return answers
+
+    def settle(self, settlements: Sequence[Settlement]) -> None:
+        self.states.settle(settlements)
 
     def _addressed(self, job: Job) -> Job:
         # A strategy's messages share one RecordDict, so each device gets a copy.
         assert job.assignment is not None
         extras = {ASSIGNMENT: ConfigRecord(job.assignment._asdict()), TASK: self.roster.task}
+        travels = self.has_actors or self.roster.plays_any(job.id.device)
+        extras |= self.states.records_for(job.id.device, travels)
         content = RecordDict({**job.instruction.content, **extras})
         node, kind = self.roster.node_of[job.id.device], job.instruction.metadata.message_type
         return job._replace(instruction=Message(content, node, kind))

@@ -7,10 +7,13 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message
 from flwr.serverapp import Grid
 
-from agefl_client.protocol import EXAMPLES, arrays_of, keys_of, state_of, view
+from agefl_client.array_records import as_record
+from agefl_client.compression import Codec
+from agefl_client.protocol import COMPRESSED, EXAMPLES, arrays_of, keys_of, state_of, view
 from agefl_client.stacked_arrays import StackedArray
 from agefl_server.backends.polling import poll
-from agefl_server.records import Job, Reply
+from agefl_server.records import Job, Reply, Settlement
+from agefl_sim.errors import AgeflError, describe
 
 
 class GridBackend:
@@ -20,12 +23,18 @@ class GridBackend:
         grid: Where the nodes are.
         weight_key: The metric by which the strategy weights a reply.
         optional: The arrays that a reply may leave out, to say that they have not changed.
+        codec: Restores the trained parameters of a compressed reply.
     """
 
     def __init__(
-        self, grid: Grid, weight_key: str = EXAMPLES, optional: Collection[str] = ()
+        self,
+        grid: Grid,
+        weight_key: str = EXAMPLES,
+        optional: Collection[str] = (),
+        codec: Codec | None = None,
     ) -> None:
         self.grid, self.weight_key, self.optional = grid, weight_key, set(optional)
+        self.codec = codec
         self.unanswered: dict[str, Job] = {}
         """By message id."""
 
@@ -40,20 +49,26 @@ class GridBackend:
         messages |= poll(self.grid, [id_ for id_ in self.unanswered if id_ not in messages], 0)
         return [self._reply(self.unanswered.pop(id_), each) for id_, each in messages.items()]
 
+    def settle(self, settlements: Sequence[Settlement]) -> None:
+        """An ordinary Flower node is not told what became of its update."""
+
     def _reply(self, job: Job, message: Message) -> Reply:
         reply = Reply(job=job.id, started_on=arrays_of(job.instruction.content))
         if message.has_error():
             error = message.error
             return reply._replace(failure=error.reason or f"the node reported error {error.code}")
         content = message.content
-        if any(len(keys_of(content, kind)) != 1 for kind in ("ArrayRecord", "MetricRecord")):
-            return reply._replace(
-                failure="the reply must hold one ArrayRecord and one MetricRecord"
-            )
+        if not keys_of(content, "ArrayRecord") or len(keys_of(content, "MetricRecord")) != 1:
+            return reply._replace(failure="the reply must hold an ArrayRecord and one MetricRecord")
         reply = reply._replace(content=content)
         weight = reply.metrics.get(self.weight_key)
         if not isinstance(weight, int | float) or not 0 < weight < math.inf:
             return reply._replace(failure=f"the reply's {self.weight_key} is {weight}")
+        if self.codec:
+            try:
+                _decompress(reply, self.codec)
+            except (AgeflError, TypeError, ValueError) as error:
+                return reply._replace(failure=describe(error))
         return reply._replace(failure=self._fault_in(reply.arrays, reply.started_on))
 
     def _fault_in(self, arrays: ArrayRecord, started_on: ArrayRecord) -> str | None:
@@ -71,6 +86,13 @@ class GridBackend:
             if values.dtype.kind not in "buifc" or has_diverged(values, started_on[name]):
                 return f"{name} holds NaN or infinite values: local training diverged"
         return None
+
+
+def _decompress(reply: Reply, codec: Codec) -> None:
+    arrays = reply.arrays
+    names = [name for name in arrays if name.startswith(COMPRESSED)]
+    sent = {name.removeprefix(COMPRESSED): view(arrays.pop(name)) for name in names}
+    arrays.update(as_record(codec.decompress(sent, state_of(reply.started_on))))
 
 
 def has_diverged(values: np.ndarray, before: Array) -> bool:

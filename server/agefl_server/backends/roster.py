@@ -9,7 +9,7 @@ import numpy as np
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from agefl_client.protocol import EXAMPLES, PARTITION_ID, TASK
+from agefl_client.protocol import EXAMPLES, OWN_DATA, PARTITION_ID, TASK
 from agefl_server.backends.polling import poll
 from agefl_server.flower_internals.messages import is_no_answer
 from agefl_server.settings import NodeSettings
@@ -79,6 +79,14 @@ class Roster:
             is_awaited = (now < awaited_until.get(node, now) for node in self._queries.values())
             if not self._vacant() or not any(is_awaited):
                 return errors
+
+    def plays_any(self, device: int) -> bool:
+        """Whether a device's node has left it to the server which device it plays."""
+        return self._claim_of(self.node_of[device]) is None
+
+    def with_own_data(self) -> list[int]:
+        """The devices whose nodes train on files of their own."""
+        return [d for d, node in self.node_of.items() if self._answers[node].get(OWN_DATA)]
 
     def _ask_new_nodes(self, again: bool) -> dict[int, float]:
         """Ask those that were never asked, and return until when each has to answer.

@@ -56,7 +56,8 @@ class VirtualClock(Stateful):
         seed: The global generators are seeded from it as each round opens, for strategies and
             users' plug-ins. None, for a run that has neither, saves that time.
         signals: Where to note the clients' metrics for the selector; None if nothing trains.
-        update_bits: The size of the real model's usual update, which `model_bits` stands for.
+        update_bits: The size of the real model's usual update, uncompressed,
+            which `model_bits` stands for.
         strategy_selects: Whether the devices to which the strategy writes are the selection.
     """
 
@@ -128,6 +129,12 @@ class VirtualClock(Stateful):
             outcome=outcome,
         )
 
+    def discard(self, record: RoundRecord, jobs: Sequence[JobId]) -> RoundRecord:
+        assert record.outcome is not None
+        devices = np.isin(np.arange(self.simulator.fleet.shape[-1]), [job.device for job in jobs])
+        outcome = self.simulator.discard(record.outcome, devices[None])
+        return record.with_discarded(jobs)._replace(outcome=outcome)
+
     def _assignment(
         self, device: int, seen: Observation, taken: float, next_open_s: float
     ) -> Assignment:
@@ -156,12 +163,12 @@ class VirtualClock(Stateful):
         """
         fleet, instructions = self.simulator.fleet, {job.id: job.instruction for job in jobs}
         epochs = np.full(fleet.shape, fleet.epochs, dtype=float)
-        bits, failed = np.full(fleet.shape, fleet.model_bits), np.zeros(fleet.shape, dtype=bool)
+        bits, failed = np.full(fleet.shape, fleet.upload_bits), np.zeros(fleet.shape, dtype=bool)
         for reply in replies:
             at, metrics = (0, reply.job.device), reply.metrics
             if EPOCHS_RUN in metrics:
                 epochs[at] = metrics[EPOCHS_RUN]
-                bits[at] *= metrics[UPLOAD_BITS] / self.update_bits
+                bits[at] = fleet.model_bits.item() * (metrics[UPLOAD_BITS] / self.update_bits)
             elif isinstance(asked := config_of(instructions[reply.job].content).get("epochs"), int):
                 epochs[at] = max(asked, 0)
             failed[at] = reply.failure is not None

@@ -50,6 +50,9 @@ class WallClock:
             round=opening.round, close_s=close_s, replies=replies, settlements=settlements
         )
 
+    def discard(self, record: RoundRecord, jobs: Sequence[JobId]) -> RoundRecord:
+        return record.with_discarded(jobs)
+
     def _receive(self, replies: list[Reply]) -> None:
         self._arrived += replies
         for reply in replies:

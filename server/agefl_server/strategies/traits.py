@@ -6,6 +6,7 @@ from typing import Any
 from flwr.serverapp import strategy as flower
 
 from agefl_server.strategies.damped import DampedAvg
+from agefl_server.strategies.scaffold import SCAFFOLD
 
 ROBUST = (flower.MultiKrum, flower.Bulyan, flower.FedMedian, flower.FedTrimmedAvg)
 """These leave some updates out. Krum is a kind of MultiKrum."""
@@ -53,6 +54,14 @@ def is_private(strategy: Any) -> bool:
 def is_built_in(method: Any) -> bool:
     """Whether a strategy's method is Flower's or agefl's, and not the user's own."""
     return getattr(method, "__module__", "").startswith(("flwr.", "agefl_server."))
+
+
+def reads_further_arrays(strategy: Any) -> bool:
+    """Whether a strategy may want the arrays that a reply holds beside the model."""
+    return any(
+        isinstance(layer, SCAFFOLD) or not is_built_in(layer.aggregate_train)
+        for layer in layers(strategy)
+    )
 
 
 def takes_a_mean_for_its_updates(strategy: Any) -> bool:

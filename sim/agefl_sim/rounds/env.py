@@ -50,6 +50,7 @@ class RoundsVectorEnv(BatchedEnv):
         traces: Measured | None = None,
         copies: int = 1,
         epochs: int = 1,
+        upload_share: float = 1,
         features: Sequence[str] = V0_FEATURES,
         **episodes: Any,
     ) -> None:
@@ -58,7 +59,7 @@ class RoundsVectorEnv(BatchedEnv):
             note = "network.battery_j is left out of training, since spent batteries lower the cost"
             warnings.warn(note, Note, stacklevel=2)
             network = network.model_copy(update={"battery_j": None})
-        self.fleet = Fleet.of([(network, Cost.parse(cost))], num_envs, epochs)
+        self.fleet = Fleet.of([(network, Cost.parse(cost))], num_envs, epochs, upload_share)
         self.fixed = FixedValues.parse(fixed)
         self.selector = selector
         self.traces = traces or Measured()

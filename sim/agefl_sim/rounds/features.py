@@ -47,7 +47,7 @@ class Terms:
 
         self.full_cycles = Work.of_new_job(fleet, missing=fleet.buffer_samples).cycles
         self.usual_hz = fleet.max_cpu_hz * (1 - fleet.cpu_load / 2)
-        self.usual_upload_s = upload_time_s(fleet.model_bits, fleet.bandwidth_hz, fleet.mean_snr)
+        self.usual_upload_s = upload_time_s(fleet.upload_bits, fleet.bandwidth_hz, fleet.mean_snr)
 
         energy_weight = fleet.energy_weight * self.selected_share
         self.compute_cost = energy_weight * fleet.cycle_energy_j(jobs.top_hz) * self.full_cycles

@@ -77,6 +77,8 @@ class Fleet:
     power_control: PerNetwork[Bools]
     bandwidth_hz: PerNetwork[Floats]
     model_bits: PerNetwork[Floats]
+    upload_bits: PerNetwork[Floats]
+    """The usual size of an upload: `model_bits`, unless it is compressed or has more arrays."""
     epochs: PerNetwork[Ints]
     """The usual epochs of a job, from `[learning]`."""
     request_gap_s: PerNetwork[Floats]
@@ -97,10 +99,18 @@ class Fleet:
 
     @classmethod
     def of(
-        cls, networks: Sequence[tuple[Network, Cost]], copies: int = 1, epochs: int = 1
+        cls,
+        networks: Sequence[tuple[Network, Cost]],
+        copies: int = 1,
+        epochs: int = 1,
+        upload_share: float = 1,
     ) -> "Fleet":
-        """Stack networks that have one number of devices, each `copies` times in a row."""
+        """Stack networks that have one number of devices, each `copies` times in a row.
+
+        A usual job runs `epochs`, and uploads `upload_share` of `model_bits`.
+        """
         rows = [_row(network, cost) | {"epochs": epochs} for network, cost in networks]
+        rows = [row | {"upload_bits": row["model_bits"] * upload_share} for row in rows]
         names = (field.name for field in fields(cls) if field.name != "placement")
         stacked: dict[str, Any] = {
             name: np.array([row[name] for row in rows]).reshape(len(rows), -1).repeat(copies, 0)

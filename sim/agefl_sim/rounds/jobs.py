@@ -69,7 +69,7 @@ class Work(NamedTuple):
     def of_new_job(cls, fleet: Fleet, missing: Any, size: JobSize = USUAL_SIZE) -> "Work":
         """All of a job that starts with `missing` samples still to collect."""
         compute_cycles = fleet.compute_cycles(size.epochs)
-        bits = fleet.model_bits if size.bits is None else size.bits
+        bits = fleet.upload_bits if size.bits is None else size.bits
         cycles = missing * fleet.collect_cycles + compute_cycles
         return cls(fleet.download_s, cycles, compute_cycles, bits)
 

@@ -41,8 +41,9 @@ class Observation:
     network are plain numbers. In a batch they are (networks, devices) and (networks, 1).
 
     Attributes:
-        fleet: The settings of `[network]` and `[cost]`, such as `fleet.deadline_s`, and `epochs`.
-            `fleet.distance_m` and `fleet.mean_snr` are those at this open.
+        fleet: The settings of `[network]` and `[cost]`, such as `fleet.deadline_s`, with a usual
+            job's `epochs` and `upload_bits`. `fleet.distance_m` and `fleet.mean_snr` are
+            those at this open.
         round: The round's number, from 1.
         open_s: The virtual time.
         last_gap_s, expected_gap_s: The wait before this round, and the mean wait after it.

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agefl_sim.ages import has_age
+from agefl_sim.ages import has_age, is_used
 from agefl_sim.arrays import Bools, Floats, Ints, total
 from agefl_sim.rounds.fleet import Fleet
-from agefl_sim.rounds.jobs import Energies, Phases
+from agefl_sim.rounds.jobs import Energies, JobSize, Phases
 
 MISS_CAP = 5
 """A missed update counts the device's AoI, held between 1 and this many age thresholds."""
@@ -95,20 +95,21 @@ class Outcome(NamedTuple):
     events: Events
     ends_s: Phases
     """From the open to the end of each job's phases, if this round's speeds were to last."""
+    size: JobSize
+    """What the round's new jobs were charged for."""
 
 
 def round_metrics(
     fleet: Fleet,
     events: Events,
     *,
-    used: Bools,
     energies: Energies,
     open_s: Floats,
     latency_s: Floats,
     gap_s: Floats,
 ) -> RoundMetrics:
-    """Sum up the devices' events. `used` marks those whose updates were aggregated."""
-    devices = fleet.shape[-1]
+    """Sum up the devices' events."""
+    devices, used = fleet.shape[-1], is_used(events.job_fate) | is_used(events.cached_fate)
     counted = events.selected | used
     counted_s = np.where(used, events.update_age_s, miss_age_s(events.aoi_s, fleet) * counted)
     summed_s, *sums = total(np.array([counted_s, events.energy_j, events.aoi_s, *energies]))

@@ -1,6 +1,7 @@
 """The round model of docs/model.md, on arrays of shape (networks, devices)."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,7 +136,7 @@ class RoundSimulator(Stateful):
         """
         seen = self._opened_on
         fleet, started, waiting = self.fleet, seen.starting, self.waiting
-        self._resize_new_jobs(seen, size)
+        size = self._resize_new_jobs(seen, size)
         failure_fate = self._fail_new_jobs(started, failed)
 
         # 4. Close
@@ -149,7 +150,7 @@ class RoundSimulator(Stateful):
         aborted = jobs.exists & ~arrived & ~fleet.model_cache
 
         # 6. Aggregation
-        peak_aoi_s = self.freshness.aoi(close_s)
+        peak_aoi_s, self._earlier_data_s = self.freshness.aoi(close_s), self.freshness.data_time
         delivered = arrived & ~self.failed
         fate, update_age_s = self._settle_newest_updates(jobs, delivered, close_s)
         job_fate = np.where(delivered, fate, aborted * Fate.ABORTED.value)
@@ -194,10 +195,9 @@ class RoundSimulator(Stateful):
             energy_j=energy_j,
             battery_j=self.battery_j,
         )
-        metrics = round_metrics(
+        self._metrics_of = partial(
+            round_metrics,
             fleet,
-            events,
-            used=is_used(fate),
             energies=phases_j._replace(collect_j=phases_j.collect_j + idle_j),
             open_s=self.open_s,
             latency_s=latency_s,
@@ -206,7 +206,18 @@ class RoundSimulator(Stateful):
         self.waiting = jobs._replace(exists=finished & ~arrived & ~self.failed)
         self.jobs = jobs._replace(exists=jobs.exists & ~finished & ~aborted)
         self.round, self.open_s, self.last_gap_s = self.round + 1, close_s + gap_s, gap_s
-        return Outcome(metrics, events, ends_s)
+        return Outcome(self._metrics_of(events), events, ends_s, size)
+
+    def discard(self, outcome: Outcome, devices: Bools) -> Outcome:
+        """The round that has just closed, if a strategy left some devices' used updates out."""
+        self.freshness.deliver(devices, self._earlier_data_s)
+        job_fate, cached_fate = (
+            np.where(devices & is_used(fate), Fate.DISCARDED.value, fate)
+            for fate in (outcome.events.job_fate, outcome.events.cached_fate)
+        )
+        aoi_s = np.where(devices, outcome.events.peak_aoi_s, outcome.events.aoi_s)
+        events = outcome.events._replace(job_fate=job_fate, cached_fate=cached_fate, aoi_s=aoi_s)
+        return outcome._replace(metrics=self._metrics_of(events), events=events)
 
     def step(self, selector: Selector | None, scheduler: Scheduler) -> Outcome:
         """A whole round with no real clients, for trying a scheduler on many networks at once."""
@@ -268,7 +279,7 @@ class RoundSimulator(Stateful):
         latency_s = closing.latency_s(self.fleet, finish_s, seen.starting, update_s)
         return _Timing(ends_s, finish_s, latency_s)
 
-    def _resize_new_jobs(self, seen: Observation, size: JobSize) -> None:
+    def _resize_new_jobs(self, seen: Observation, size: JobSize) -> JobSize:
         """Replace the usual work, which the scheduler saw, with what the new jobs really did."""
         scripted = self.conditions.job_size(self.round)
         epochs = size.epochs if scripted.epochs is None else scripted.epochs
@@ -276,6 +287,7 @@ class RoundSimulator(Stateful):
         if epochs is not None or bits is not None:
             work = Work.of_new_job(self.fleet, seen.missing, JobSize(epochs, bits))
             self.work = work.where(seen.starting, self.work)
+        return JobSize(epochs, bits)
 
     def _settle_newest_updates(
         self, jobs: Updates, delivered: Bools, close_s: Floats

@@ -9,10 +9,11 @@ import pandas as pd
 
 from agefl.analysis.completeness import require_whole_tables
 from agefl.analysis.intervals import Interval, interval
+from agefl.results import Results
 from agefl.runfolder.csv_files import to_csv
-from agefl.runfolder.folder import write
-from agefl.runfolder.results import Results
+from agefl.runfolder.folder import Summary, write
 from agefl_sim.arrays import Floats
+from agefl_sim.rounds.outcome import RoundMetrics
 
 METRICS = (
     *("accuracy", "loss", "reached_target"),
@@ -22,6 +23,9 @@ METRICS = (
     *("utility", "reward", "aoi", "violations", "drop_ratio", "packets_per_joule"),
 )
 """The columns of `results.csv` that get means and differences."""
+OWN_PREFIX = "test_"
+"""Starts the columns of the user's own test metrics, which get them too."""
+_CURVES_DRAWN = 3
 AGE_PERCENTILES = {f"age_p{percent:02}_s": percent for percent in (5, 25, 50, 75, 95)}
 
 
@@ -75,7 +79,7 @@ def gather(
         row |= {"bound": bounds[member.label]} if bounds else {}
         row |= {"error": metrics.get("error"), "label": member.label}
         rows.append(row | {"folder": member.folder.relative_to(folder).as_posix()})
-        if metrics.get("accuracy") is not None and not row["error"]:
+        if metrics.get("loss") is not None and not row["error"]:
             curves.append(model_tests(run).assign(**names))
         if member.policy and member.policy not in errors:
             trainings.append(Results(member.policy).training.assign(**names))
@@ -102,6 +106,7 @@ def _metrics(run: Results, target_accuracy: float) -> dict[str, Any]:
         for name, value in (summary | summary.get("fates", {})).items()
         if not isinstance(value, dict | list) and name not in ("format", "command")
     }
+    metrics |= own_test_metrics(summary)
     if summary["kind"] == "federated":
         ages_s = np.percentile(run.rounds["age_s"], list(AGE_PERCENTILES.values()))
         metrics |= dict(zip(AGE_PERCENTILES, ages_s, strict=True))
@@ -120,12 +125,29 @@ def model_tests(run: Results) -> pd.DataFrame:
     tests = rounds.assign(
         time_s=rounds["open_s"] + rounds["latency_s"], spent_j=rounds["energy_j"].cumsum()
     )
-    return tests.dropna(subset="accuracy")[["round", "time_s", "spent_j", "accuracy", "loss"]]
+    # The user's metrics are the first columns after agefl's own, and some may have been renamed.
+    own, after = list(own_test_metrics(run.summary)), RoundMetrics._fields[-1]
+    renamed = dict(zip(rounds.loc[:, after:].columns[1:], own, strict=False)) if own else {}
+    tests = tests.dropna(subset=["accuracy", "loss"], how="all")
+    shown = tests[["round", "time_s", "spent_j", "accuracy", "loss"]]
+    return shown.assign(**{name: rounds[column] for column, name in renamed.items()})
+
+
+def own_test_metrics(summary: Summary) -> dict[str, float | None]:
+    """The final values of `learning.metrics`, under the names that comparisons give them."""
+    return {OWN_PREFIX + name: value for name, value in summary.get("test_metrics", {}).items()}
+
+
+def learning_metrics(tests: pd.DataFrame) -> tuple[str, ...]:
+    """The first few columns of `model_tests` that have values, for drawing."""
+    names = ["accuracy", "loss", *(name for name in tests if str(name).startswith(OWN_PREFIX))]
+    return tuple(str(name) for name in names if tests[name].notna().any())[:_CURVES_DRAWN]
 
 
 def usable_metrics(runs: pd.DataFrame) -> pd.DataFrame:
     """The metrics in `results.csv` that some run measured, with NaN for the runs that failed."""
-    measured = [name for name in METRICS if name in runs and runs[name].notna().any()]
+    own = [name for name in runs.columns if name.startswith(OWN_PREFIX)]
+    measured = [name for name in (*METRICS, *own) if name in runs and runs[name].notna().any()]
     return runs[measured].astype(float).where(runs["error"].isna())
 
 

@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
+from agefl.results import Results
 from agefl.runfolder.folder import Summary
-from agefl.runfolder.results import Results
 from agefl_sim.errors import InputError
 
 _CHUNK_BYTES = 2**20

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from agefl.build.adapters import UserScheduler, UserSelector, UserSelectors, UserSlotScheduler
+from agefl.build.tasks import Timing
 from agefl.scenario.experiment import Experiment
 from agefl.scenario.plugins import find, instance
 from agefl.scenario.schema import FederatedScenario, IIoTScenario
@@ -24,7 +25,6 @@ from agefl_sim.rounds.decisions import Scheduler, Selector
 from agefl_sim.rounds.fleet import Fleet
 from agefl_sim.rounds.observation import Signals
 from agefl_sim.rounds.script import RoundScript
-from agefl_sim.rounds.settings import Network
 from agefl_sim.rounds.simulator import RoundSimulator
 from agefl_sim.seeds import stream
 from agefl_sim.slots.simulator import SlotScheduler
@@ -42,11 +42,12 @@ class ClockBuilder:
             self.scheduler = _round_scheduler(experiment, scenario)
 
     def build(
-        self, network: Network, signals: Signals | None = None, update_bits: float = 1
+        self, timing: Timing, signals: Signals | None = None, update_bits: float = 1
     ) -> VirtualClock:
-        """The clock for a network `with_workload`. The other arguments are `VirtualClock`'s."""
+        """The clock for a task's timing. The other arguments are `VirtualClock`'s."""
         scenario = self.scenario
-        fleet = Fleet.of([(network, scenario.cost)], epochs=scenario.learning.epochs)
+        usual_job = (scenario.learning.epochs, timing.upload_share)
+        fleet = Fleet.of([(timing.network, scenario.cost)], 1, *usual_job)
         fleet = fleet.placed(scenario.seed)
         conditions: Conditions = RandomConditions(fleet, scenario.seed)
         if scenario.script:

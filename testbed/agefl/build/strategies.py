@@ -15,6 +15,7 @@ from agefl_server.settings import DEFAULT_OPTIONS, StalenessRule, wrapped_strate
 from agefl_server.strategies.damped import DampedAvg
 from agefl_server.strategies.model_buffers import refuse_if_private
 from agefl_server.strategies.privacy import with_calibrated_noise
+from agefl_server.strategies.scaffold import SCAFFOLD
 from agefl_server.strategies.traits import innermost, layers
 from agefl_sim.errors import InputError, Note
 
@@ -25,7 +26,7 @@ STRATEGIES: dict[str, type] = {
     name: kind
     for name, kind in vars(flower).items()
     if isinstance(kind, type) and issubclass(kind, flower.Strategy) and not inspect.isabstract(kind)
-} | {"DampedAvg": DampedAvg}
+} | {"DampedAvg": DampedAvg, "SCAFFOLD": SCAFFOLD}
 _FLOWERS_MINIMUM_NODES = 2
 
 
@@ -80,6 +81,8 @@ def _build(
         options = {"num_sampled_clients": scenario.network.devices} | options | {"strategy": inner}
     elif name == "QFedAvg":
         options = {"client_learning_rate": scenario.learning.learning_rate} | options
+    elif name == "SCAFFOLD":
+        options = {"devices": scenario.network.devices} | options
     elif name == "MultiKrum":  # Flower's default of one node would make it Krum.
         options = {"num_nodes_to_select": (scenario.selected_devices + 1) // 2} | options
     elif name == "FedProx" and scenario.learning.trainer != "sgd":

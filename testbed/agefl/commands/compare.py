@@ -8,9 +8,9 @@ from agefl.analysis.defaults import DEFAULT_SEEDS, DEFAULT_TARGET
 from agefl.comparison.plan import Comparison
 from agefl.comparison.sweep import Vary
 from agefl.reports import draw
+from agefl.results import Results
 from agefl.runfolder.folder import Out, claim, write_summary
-from agefl.runfolder.results import Results
-from agefl.scenario.arguments import with_timing_only
+from agefl.scenario.arguments import objects_by_key, with_timing_only
 from agefl.scenario.experiment import Source, load
 from agefl_sim.seeds import globals_restored
 
@@ -28,6 +28,7 @@ def compare(
     jobs: int | None = None,
     ray_address: str | None = None,
     progress: bool = True,
+    **plugins: Any,
 ) -> Results:
     """Run a scenario's variants × the values in `vary` × `seeds`.
 
@@ -42,6 +43,8 @@ def compare(
         jobs: How many runs go at once; by default, one for each core.
         ray_address: HOST:PORT of a Ray cluster that is to do the runs.
         progress: Whether to show a progress bar.
+        **plugins: Your own objects, as for `run`. Each run gets a copy, unless its variant or
+            `vary` names another.
 
     Returns:
         The folder, with the tables `results` (a row for each run, and the `error` of any that
@@ -51,7 +54,7 @@ def compare(
         InputError: If a setting, file or argument is wrong, or would have no effect in any run.
         RunError: If no run left any tables, or a file that the runs read changed meanwhile.
     """
-    experiment = with_timing_only(load(scenario, overrides), timing_only)
+    experiment = with_timing_only(load(scenario, overrides, objects_by_key(plugins)), timing_only)
     comparison = Comparison(experiment, vary or {}, seeds, target_accuracy, jobs, ray_address)
     comparison.refuse_ineffective_keys(overrides)
     label = f"compare-{Path(scenario).stem}"

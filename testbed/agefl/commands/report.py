@@ -3,7 +3,7 @@
 import os
 
 from agefl.reports import draw
-from agefl.runfolder.results import Results
+from agefl.results import Results
 from agefl.scenario.values import user_path
 from agefl_sim.errors import InputError
 

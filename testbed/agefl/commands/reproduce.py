@@ -8,9 +8,9 @@ from typing import Any
 from agefl.comparison.plan import Comparison
 from agefl.papers.claims import THRESHOLD, dual_cache_claims, iiot_claims, judged
 from agefl.reports import draw
+from agefl.results import Results
 from agefl.runfolder.csv_files import to_csv
 from agefl.runfolder.folder import Out, claim, write, write_summary
-from agefl.runfolder.results import Results
 from agefl.scenario.experiment import Source, load
 from agefl.scenario.schema import IIoTScenario
 from agefl_sim.errors import InputError

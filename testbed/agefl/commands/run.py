@@ -10,24 +10,17 @@ from agefl.engines.launch import launched
 from agefl.engines.options import EngineOptions
 from agefl.progress import if_interrupted, progress_bar
 from agefl.reports import draw
+from agefl.results import Results
 from agefl.runfolder.checkpoint import CHECKPOINT_FILE, require_same_files
 from agefl.runfolder.folder import Out, claim, is_finished, newest_unfinished_run
 from agefl.runfolder.opened_files import OpenedFiles
-from agefl.runfolder.results import Results
-from agefl.scenario.arguments import MAX_WORKERS, count_of, with_timing_only
+from agefl.scenario.arguments import MAX_WORKERS, count_of, objects_by_key, with_timing_only
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import SCENARIO_FILE, Source, load
 from agefl.scenario.ineffective_keys import refuse_ineffective_keys
 from agefl.scenario.values import user_path
 from agefl_sim.errors import InputError, RunError
 from agefl_sim.seeds import globals_restored
-
-_PLUGIN_ARGUMENTS = {
-    "scheduler": "scheduler.name",
-    "selector": "selection.name",
-    "strategy": "strategy.name",
-    **{part: f"learning.{part}" for part in ("dataset", "model", "trainer", "drift")},
-}
 
 
 @globals_restored()
@@ -63,8 +56,8 @@ def run(
         auto_resume: Carry on this same run if it was interrupted, in `out` or else in the newest
             folder under `runs/`, and otherwise start it. It suits a command that may be restarted.
         progress: Whether to show a progress bar.
-        **plugins: On the local engine, your own `scheduler`, `selector`, `strategy`, `dataset`,
-            `model`, `trainer` or `drift`.
+        **plugins: On the local engine, your own `scheduler`, `selector`, `strategy` or
+            `compression`, or any function of `[learning]`, such as `model`, under its key's name.
 
     Returns:
         The folder, with the tables `rounds`, `updates`, `decisions` and `devices`, or `slots`.
@@ -73,13 +66,11 @@ def run(
         InputError: If a setting, file or argument is wrong, or would have no effect.
         RunError: If a plug-in raised, training diverged, or no update was ever used.
     """
-    if unknown := plugins.keys() - _PLUGIN_ARGUMENTS.keys():
-        raise TypeError(f"run() got an unexpected keyword argument {unknown.pop()!r}")
+    objects = objects_by_key(plugins)
     if resume:
         stored = _stored_scenario(out)
         scenario = scenario or stored
     scenario = scenario or "demo"
-    objects = {_PLUGIN_ARGUMENTS[name]: plugin for name, plugin in plugins.items()}
     experiment = with_timing_only(load(scenario, overrides, objects), timing_only)
     if not resume:  # Its settings must equal the stored ones, which were accepted then.
         refuse_ineffective_keys(experiment, [experiment], overrides)
@@ -110,7 +101,7 @@ def run(
                 results = draw(folder)  # Nodes are let go only now, so none ends before the server.
     if error := results.summary.get("error"):
         raise RunError(f"{error}\nThe tables so far are in {folder}")
-    return results
+    return Results(results.folder, **plugins)
 
 
 def _stored_scenario(out: Out) -> Path:

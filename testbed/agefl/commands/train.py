@@ -5,8 +5,8 @@ from typing import Any
 
 from agefl.progress import if_interrupted, progress_bar
 from agefl.reports import draw
+from agefl.results import Results
 from agefl.runfolder.folder import TRAINING_FILE, Out, claim
-from agefl.runfolder.results import Results
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import Source, load
 from agefl.scenario.ineffective_keys import refuse_ineffective_keys

@@ -5,6 +5,8 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
+from copy import deepcopy
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +15,7 @@ from agefl.execution.dispatch import execute
 from agefl.process.children import exit_with_parent, scratch_folder
 from agefl.process.threads import cores
 from agefl.progress import silent
-from agefl.runfolder.checkpoint import CHECKPOINT_FILE, UnresumableError
+from agefl.runfolder.checkpoint import CHECKPOINT_FILE
 from agefl.runfolder.folder import claim, write_all
 from agefl.runfolder.opened_files import OpenedFiles
 from agefl.scenario.bundle import Files, files_in, named_files, pack, unpack
@@ -22,7 +24,14 @@ from agefl.scenario.plugins import user_modules_hidden
 from agefl.scenario.schema import FederatedScenario
 from agefl.training.fitting import fit
 from agefl_client.settings import RUNS_PER_GPU, Learning
-from agefl_sim.errors import AgeflError, Note, RunError, describe, notes_handled_by
+from agefl_sim.errors import (
+    AgeflError,
+    Note,
+    RunError,
+    UnresumableError,
+    describe,
+    notes_handled_by,
+)
 
 
 class PlannedRun(NamedTuple):
@@ -100,7 +109,9 @@ def fill_folders(
 
 
 def _fill(run: PlannedRun, workers: int, current_folder: Path) -> Done:
-    experiment, folder, notes = run.experiment, run.folder, list[str]()
+    # Each run gets objects of its own, even where all runs share one process.
+    experiment = replace(run.experiment, objects=deepcopy(run.experiment.objects))
+    folder, notes = run.folder, list[str]()
     try:
         # Worker processes outlive a command, and may have started in another folder.
         with (

@@ -11,15 +11,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from agefl.analysis.comparison_tables import Member, gather
 from agefl.analysis.defaults import DEFAULT_TARGET
 from agefl.comparison.batch import PlannedRun, fill_folders
 from agefl.comparison.sweep import MAX_RUNS, Point, Vary, points_of
 from agefl.process.threads import cores
 from agefl.progress import if_interrupted, progress_bar
+from agefl.results import Results
 from agefl.runfolder.folder import Summary, is_finished, write
 from agefl.runfolder.opened_files import OpenedFiles
-from agefl.runfolder.results import Results
 from agefl.scenario.arguments import MAX_WORKERS, count_of
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import SCENARIO_FILE, Experiment
@@ -28,7 +30,7 @@ from agefl.scenario.modules import version_of_other_code
 from agefl.scenario.plugins import importable, user_modules_hidden
 from agefl.scenario.schema import IIoTScenario
 from agefl.training.agents import RoundAgent, agent_for, upper_bound
-from agefl_sim.errors import AgeflError, InputError, Note, RunError
+from agefl_sim.errors import AgeflError, InputError, Note, RunError, blame
 
 
 @dataclass
@@ -52,6 +54,12 @@ class Comparison:
             raise InputError(
                 f"--target-accuracy: must be above 0 and at most 1, not {self.target_accuracy}"
             )
+        if self.experiment.objects and self.ray_address:
+            key = next(iter(self.experiment.objects))
+            raise InputError(
+                f'{key}: an object cannot go to a Ray cluster; name it as "module:Name"'
+            )
+        self.pickled = {key: _pickled(key, each) for key, each in self.experiment.objects.items()}
         self.points = points_of(self.experiment, self.vary, self.seeds)
         self.inputs = pack(self.experiment, variants=True)
 
@@ -69,10 +77,10 @@ class Comparison:
         write(folder / SCENARIO_FILE, self.inputs[SCENARIO_FILE])
         first_seed = self.experiment.scenario.seed
         members, trainings, runs = [], {}, {}
-        for point in [_tuned(point, policies) for point in self.points]:
+        for point in [self._tuned(point, policies) for point in self.points]:
             variant, trained_on = point.columns["variant"], point.trained_on
-            name = _folder_name(variant, point.experiment, trained_on)
-            policy_name = _folder_name(variant, trained_on)
+            name = self._folder_name(variant, point.experiment, trained_on)
+            policy_name = self._folder_name(variant, trained_on)
             for seed in range(first_seed, first_seed + self.seeds):
                 policy, changes = None, dict[str, Any](seed=seed)
                 if trained_on:
@@ -161,48 +169,55 @@ class Comparison:
                 bounds[point.label] = by_cell[key]
         return bounds
 
+    def _tuned(self, point: Point, policies: Path) -> Point:
+        """The point with its fixed variable at the best constant, if it asks for that."""
+        if not point.tune:
+            return point
+        tuned_on = point.trained_on or point.experiment
+        folder = policies / f"{self._folder_name(point.columns['variant'], tuned_on)}-constant"
+        path = folder / "constant.json"
+        if not path.exists() or OpenedFiles(tuned_on, folder).changed_file():
+            with (
+                user_modules_hidden(tuned_on),
+                importable(tuned_on),
+                OpenedFiles(tuned_on, folder).watching() as opened,
+            ):
+                agent = agent_for(tuned_on)
+                if not isinstance(agent, RoundAgent):
+                    raise InputError("tune: an IIoT scheduler has no variable to fix")
+                best = agent.best_constant()
+            opened.save()
+            write(path, json.dumps(best).encode())
+        constant = json.loads(path.read_bytes())
+        trained_on = point.trained_on and point.trained_on.with_changes(constant)
+        columns = point.columns | {"constant": next(iter(constant.values()))}
+        return replace(
+            point,
+            experiment=point.experiment.with_changes(constant),
+            trained_on=trained_on,
+            columns=columns,
+        )
+
+    def _folder_name(self, variant: str, *experiments: Experiment | None) -> str:
+        """A name that changes with the settings, the policy, the traces and the user's plug-ins."""
+        digest = hashlib.sha256(version("agefl").encode())
+        for experiment in filter(None, experiments):
+            modules = {name: module.source for name, module in experiment.modules.items()}
+            for name, content in sorted((pack(experiment) | modules).items()):
+                digest.update(name.encode() + content)
+            digest.update(
+                repr(list(map(version_of_other_code, experiment.plugin_modules))).encode()
+            )
+            digest.update(b"".join(self.pickled[key] for key in sorted(experiment.objects)))
+        slug = "-".join(re.findall("[a-z0-9]+", variant.lower()))[:40] or "variant"
+        return f"{slug}-{digest.hexdigest()[:10]}"
+
 
 class FailedRuns(UserWarning):
     """Some runs of a comparison failed."""
 
 
-def _tuned(point: Point, policies: Path) -> Point:
-    """The point with its fixed variable at the best constant, if it asks for that."""
-    if not point.tune:
-        return point
-    tuned_on = point.trained_on or point.experiment
-    folder = policies / f"{_folder_name(point.columns['variant'], tuned_on)}-constant"
-    path = folder / "constant.json"
-    if not path.exists() or OpenedFiles(tuned_on, folder).changed_file():
-        with (
-            user_modules_hidden(tuned_on),
-            importable(tuned_on),
-            OpenedFiles(tuned_on, folder).watching() as opened,
-        ):
-            agent = agent_for(tuned_on)
-            if not isinstance(agent, RoundAgent):
-                raise InputError("tune: an IIoT scheduler has no variable to fix")
-            best = agent.best_constant()
-        opened.save()
-        write(path, json.dumps(best).encode())
-    constant = json.loads(path.read_bytes())
-    trained_on = point.trained_on and point.trained_on.with_changes(constant)
-    columns = point.columns | {"constant": next(iter(constant.values()))}
-    return replace(
-        point,
-        experiment=point.experiment.with_changes(constant),
-        trained_on=trained_on,
-        columns=columns,
-    )
-
-
-def _folder_name(variant: str, *experiments: Experiment | None) -> str:
-    """A name that changes with the settings, the policy, the traces and the user's modules."""
-    digest = hashlib.sha256(version("agefl").encode())
-    for experiment in filter(None, experiments):
-        modules = {name: module.source for name, module in experiment.modules.items()}
-        for name, content in sorted((pack(experiment) | modules).items()):
-            digest.update(name.encode() + content)
-        digest.update(repr(list(map(version_of_other_code, experiment.plugin_modules))).encode())
-    slug = "-".join(re.findall("[a-z0-9]+", variant.lower()))[:40] or "variant"
-    return f"{slug}-{digest.hexdigest()[:10]}"
+def _pickled(key: str, plugin: Any) -> bytes:
+    """An object as it goes to a worker process. These bytes name folders, and are not stored."""
+    with blame(f"{key}: copying it for each run", InputError):
+        return cloudpickle.dumps(plugin)

@@ -27,12 +27,12 @@ from agefl.scenario.schema import FederatedScenario
 from agefl.scenario.values import parse_value
 from agefl_client.accelerator import repeatable_kernels
 from agefl_client.app import client_app
-from agefl_client.protocol import PARTITION_ID
+from agefl_client.protocol import PARTITION_ID, STATE_DIR
 from agefl_client.task import Task
 from agefl_sim.errors import AgeflError, InputError, RunError, notes_handled_by
 from agefl_sim.settings import suggest
 
-_NODE_KEYS = [PARTITION_ID, "dataset", "data-dir", "num-partitions"]
+_NODE_KEYS = [PARTITION_ID, STATE_DIR, "dataset", "data-dir", "num-partitions"]
 _Items = tuple[tuple[str, Any], ...]
 
 

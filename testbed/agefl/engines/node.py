@@ -23,6 +23,7 @@ from agefl.engines.addresses import parse_address
 from agefl.engines.hosted_app import answer, load_app, preload
 from agefl.process.children import Processes
 from agefl.process.worker import Worker
+from agefl_client.protocol import STATE_DIR
 from agefl_client.wire import TIME_LIMIT, WIRE
 from agefl_server.flower_internals import fleet_client as fleet
 from agefl_server.flower_internals.apps import parse_node_config
@@ -56,7 +57,8 @@ def serve_as_node(options: NodeOptions) -> None:
     with Processes() as processes:
         # A proxy is for the web, from which the worker may download. The SuperLink needs none.
         os.environ["no_proxy"] = "*"
-        app = _App(processes, node_config)
+        # States outlast a worker and a server's restart, and by default end with this process.
+        app = _App(processes, {STATE_DIR: str(processes.scratch / "state")} | node_config)
         try:
             while True:
                 connection = link.join()

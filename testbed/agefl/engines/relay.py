@@ -23,7 +23,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
 from agefl.runfolder.checkpoint import CHECKPOINT_FILE
-from agefl.runfolder.folder import SUMMARY_FILE, write
+from agefl.runfolder.folder import STATE_FOLDER, SUMMARY_FILE, write
 from agefl.runfolder.opened_files import RECORD_FILE
 from agefl_client.wire import as_array
 from agefl_server.backends.polling import poll
@@ -33,6 +33,7 @@ RETRY_FOR_S = 600.0
 """How long the caller and the server may lose touch before each gives up."""
 
 _RESULT_FILE = re.compile(r"\w+\.(csv|json|safetensors)")
+_STATE_FILE = re.compile(rf"{STATE_FOLDER}/(\d+/)?[\w-]+\.safetensors")
 _PARCEL_EVERY_S = 0.5
 _PROBE_EVERY_S = 3.0
 
@@ -42,27 +43,38 @@ class FileVersion(NamedTuple):
 
     size: int = 0
     modified_ns: int = 0
+    header: bytes = b""
+    """A table's first line. It is sent whole when it gains a column."""
 
 
 def parcel_of(folder: Path, sent: dict[str, FileVersion]) -> RecordDict:
     """What has changed in a folder since `sent`, which is brought up to date."""
     paths = [path for path in folder.iterdir() if _RESULT_FILE.fullmatch(path.name)]
     files, offsets = ArrayRecord(), ConfigRecord()
-    for path in sorted([*paths, folder / RECORD_FILE], key=lambda path: -_write_order(path.name)):
+
+    def add(path: Path) -> None:
         name = path.relative_to(folder).as_posix()
         with suppress(FileNotFoundError), path.open("rb") as file:
             before, status = sent.get(name, FileVersion()), os.fstat(file.fileno())
-            if (status.st_size, status.st_mtime_ns) != before:
-                offsets[name] = file.seek(before.size if path.suffix == ".csv" else 0)
+            if (status.st_size, status.st_mtime_ns) != before[:2]:
+                header = file.readline() if path.suffix == ".csv" else b""
+                offsets[name] = file.seek(before.size if header and header == before.header else 0)
                 files[name] = as_array(file.read())
-                sent[name] = FileVersion(file.tell(), status.st_mtime_ns)
-    return RecordDict({"files": files, "offsets": offsets})
+                sent[name] = FileVersion(file.tell(), status.st_mtime_ns, header)
+
+    for path in sorted([*paths, folder / RECORD_FILE], key=lambda path: -_write_order(path.name)):
+        add(path)
+    for name in (states := _states_in(folder)):
+        add(folder / name)
+    return RecordDict(
+        {"files": files, "offsets": offsets, "kept": ConfigRecord({"states": states})}
+    )
 
 
 def unpack_parcel(parcel: Any, folder: Path) -> None:
-    """Write a parcel's files into a folder."""
+    """Write a parcel's files into a folder, and remove the states that its sender has removed."""
     for name in sorted(parcel["files"], key=_write_order):
-        if not _RESULT_FILE.fullmatch(name) and name != RECORD_FILE:
+        if not (_RESULT_FILE.fullmatch(name) or _STATE_FILE.fullmatch(name) or name == RECORD_FILE):
             raise RunError(f"the other end sent {name!r:.80}, which is no file of a run folder")
         if offset := parcel["offsets"][name]:
             with (folder / name).open("r+b") as table:
@@ -72,8 +84,18 @@ def unpack_parcel(parcel: Any, folder: Path) -> None:
                 table.write(parcel["files"][name].data)
         else:
             write(folder / name, parcel["files"][name].data)
+    for name in set(_states_in(folder)) - set(parcel["kept"]["states"]):
+        (folder / name).unlink()
+        with suppress(OSError):
+            os.removedirs((folder / name).parent)  # only those that are empty
     if SUMMARY_FILE in parcel["files"]:
         (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+
+
+def _states_in(folder: Path) -> list[str]:
+    walk = os.walk(folder / STATE_FOLDER)  # It passes over a folder that has just been removed.
+    paths = (Path(parent, name).relative_to(folder) for parent, _, names in walk for name in names)
+    return [path.as_posix() for path in paths if _STATE_FILE.fullmatch(path.as_posix())]
 
 
 def error_in(status: Any) -> AgeflError | None:

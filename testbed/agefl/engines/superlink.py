@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import tomli_w
 from flwr.serverapp import Grid
 
 from agefl.engines import keys
@@ -17,10 +18,10 @@ from agefl.engines.options import EngineOptions
 from agefl.engines.packaging import app_files, files_for_clients
 from agefl.execution.federated import Connect
 from agefl.process.children import Processes, log_tail
-from agefl.runfolder.folder import is_finished
+from agefl.runfolder.folder import STATE_FOLDER, is_finished
 from agefl.scenario.bundle import Files
 from agefl.scenario.schema import FederatedScenario
-from agefl_client.protocol import PARTITION_ID
+from agefl_client.protocol import PARTITION_ID, STATE_DIR
 from agefl_sim.errors import InputError, Note, RunError
 
 MAX_OWN_NODES = 64
@@ -46,7 +47,7 @@ def own_superlink(
         listener = stack.enter_context(_bound(host, port))
         token = keys.token_of(folder, host) if folder else None
         if not options.listen:
-            _start_nodes(processes, scenario.network.devices, listener.getsockname()[1], token)
+            _start_nodes(processes, scenario.network.devices, listener.getsockname()[1], token, out)
         _note_how_nodes_join(options, listener)
 
         from agefl_server.backends.packing import PackingGrid  # The nodes are loading meanwhile.
@@ -101,11 +102,16 @@ def _bound(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _start_nodes(processes: Processes, devices: int, port: int, token: keys.Token | None) -> None:
+def _start_nodes(
+    processes: Processes, devices: int, port: int, token: keys.Token | None, out: Path
+) -> None:
     command = [sys.executable, "-P", "-m", "agefl", "node", "--superlink", f"{LOOPBACK}:{port}"]
     command += ["--max-wait-time", "inf"]  # The server may first have to download its data.
     for device in range(devices):
-        own = [*command, "--node-config", f"{PARTITION_ID}={device}"]
+        config = processes.scratch / f"node-{device}.toml"
+        settings = {PARTITION_ID: device, STATE_DIR: str(out.absolute() / STATE_FOLDER)}
+        config.write_bytes(tomli_w.dumps(settings).encode())  # A path may hold any character.
+        own = [*command, "--node-config", str(config)]
         processes.start(f"node {device}", own, {keys.TOKEN_VARIABLE: str(token)})
 
 

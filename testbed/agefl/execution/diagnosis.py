@@ -13,6 +13,8 @@ def why_nothing_was_used(summary: Summary, fleet: Fleet) -> str | None:
     fates = summary["fates"]
     if summary["used"] > 0:
         return None
+    if fates["discarded"]:
+        return "no update was ever used: the strategy discarded all that it was given"
     if fates["failed"] and not fates["too_old"]:
         return f"no update was ever used: jobs failed, first in {summary['first_failure']}"
     if not any(fates.values()):

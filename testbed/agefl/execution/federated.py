@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from agefl.build.scheduling import ClockBuilder
-from agefl.build.tasks import build_task, network_without_training, workload_of
+from agefl.build.tasks import build_task, timing_of, timing_without_training
 from agefl.execution.recorder import RunRecorder
 from agefl.process.threads import worker_pool
 from agefl.progress import OnProgress
 from agefl.runfolder.checkpoint import Checkpoints
+from agefl.runfolder.folder import STATE_FOLDER
 from agefl.scenario.experiment import Experiment
 from agefl.scenario.schema import FederatedScenario
 from agefl_server.loop import run_rounds
 from agefl_server.timing_only import NoBackend, NoCache
 from agefl_sim.errors import InputError
-from agefl_sim.rounds.fleet import with_workload
 from agefl_sim.rounds.observation import Signals
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def run_timing_only(
     report: OnProgress,
 ) -> None:
     """Fill a run folder with no training, carrying on from its checkpoint."""
-    clock = ClockBuilder(experiment, scenario).build(network_without_training(experiment, scenario))
+    clock = ClockBuilder(experiment, scenario).build(timing_without_training(experiment, scenario))
     recorder = RunRecorder(
         scenario, checkpoints, fleet=clock.simulator.fleet, training=None, report=report
     )
@@ -70,17 +70,23 @@ def run_with_training(
     from agefl_client.app import client_app, task_record
     from agefl_client.batching import BatchedClients
     from agefl_server.backends.batched import BatchedGrid
+    from agefl_server.backends.device_states import DeviceStates
     from agefl_server.backends.devices import DeviceBackend
     from agefl_server.backends.roster import Roster
     from agefl_server.backends.threads import LocalGrid
     from agefl_server.flower_internals.simulation import is_simulated
     from agefl_server.strategies.traits import is_private
 
-    tensors, workload = task.runner.tensors, workload_of(experiment, scenario, task)
+    if scenario.stop_at_accuracy and not task.objective.has_accuracy:
+        raise InputError(f"stop_at_accuracy: there is no accuracy under the loss {learning.loss}")
+    tensors, states = (
+        task.runner.tensors,
+        DeviceStates(checkpoints.folder.absolute() / STATE_FOLDER),
+    )
     cache = build_cache(scenario, strategy, tensors)
     with worker_pool(workers) as pool, repeatable_kernels(learning.device):
         batched = BatchedClients(task) if is_batched else None
-        local = (client_app(lambda *_: task), len(task.partitions), pool)
+        local = (client_app(lambda *_: task), len(task.partitions), pool, states.folder.path)
         if connect:
             grid = connect()
         else:
@@ -88,10 +94,10 @@ def run_with_training(
         roster = Roster(grid, scenario.network.devices, task_record(task), scenario.nodes)
         roster.wait_for_all()
         signals = Signals(roster.samples[None], is_private=is_private(strategy))
-        network = with_workload(scenario.network, workload, roster.samples)
-        clock = clock_builder.build(network, signals, update_bits=tensors.usual_bits)
-        training = TrainingState(task, pool, batched)
-        backend = DeviceBackend(roster, tensors.buffers, jobs_queue=is_simulated(grid))
+        timing = timing_of(experiment, scenario, task, roster.samples)
+        clock = clock_builder.build(timing, signals, update_bits=tensors.usual_bits)
+        training = TrainingState(task, pool, batched, states, roster.with_own_data())
+        backend = DeviceBackend(roster, states, task.codec, tensors.buffers, is_simulated(grid))
         fleet = clock.simulator.fleet
         recorder = RunRecorder(
             scenario,
@@ -103,6 +109,8 @@ def run_with_training(
         )
         state: dict[str, object] = {"clock": clock, "cache": cache, "recorder": recorder}
         state |= {"trainer": task.parts.trainer, "drift": task.parts.drift, "batched": batched}
-        checkpoints.restore_and_track(state, recorder.tables.flush)
+        state |= {"states": states}
+        checkpoints.restore_and_track(state, recorder.tables.flush, states.note_checkpoint)
         run_rounds(training.model, clock=clock, backend=backend, cache=cache, recorder=recorder)
         recorder.finish()
+        training.remove_versions()

@@ -8,7 +8,7 @@ from agefl.execution.diagnosis import why_nothing_was_used
 from agefl.progress import OnProgress
 from agefl.runfolder.checkpoint import Checkpoints
 from agefl.runfolder.folder import Summary
-from agefl.runfolder.run_tables import RoundTables
+from agefl.runfolder.run_tables import NO_TEST, ModelTest, RoundTables
 from agefl.scenario.schema import FederatedScenario
 from agefl_server.records import Aggregate, RoundRecord
 from agefl_sim.ages import within
@@ -61,17 +61,19 @@ class RunRecorder(Stateful):
 
     def add(self, record: RoundRecord, aggregate: Aggregate) -> None:
         assert record.outcome is not None
-        scenario, training, accuracy, loss = self.scenario, self.training, math.nan, math.nan
+        scenario, training, test = self.scenario, self.training, NO_TEST
         if training and aggregate.model is not None:
             training.add(record, aggregate.model)
+            test = NO_TEST._replace(metrics=dict.fromkeys(training.score.metrics, math.nan))
         next_open_s = record.close_s + record.outcome.metrics.gap_s.item()
         self.ended_by = self._rule_that_ends(record.round, next_open_s, record.outcome)
         if training and (self.is_over or record.round % scenario.learning.evaluate_every == 0):
-            accuracy, loss, _ = training.evaluate(record)
-            self._last_test = f", accuracy {accuracy:.1%}"
+            accuracy, loss, _ = test = ModelTest(*training.evaluate(record)[:3])
+            has_accuracy = not math.isnan(accuracy)
+            self._last_test = f", accuracy {accuracy:.1%}" if has_accuracy else f", loss {loss:.4g}"
             if accuracy >= (scenario.stop_at_accuracy or math.inf):
                 self.ended_by = "stop_at_accuracy"
-        self.tables.add(record, accuracy, loss)
+        self.tables.add(record, test, aggregate.metrics or {})
         self.checkpoints.save_if_due()
         done = max(record.round / scenario.length, next_open_s / (scenario.stop_at_s or math.inf))
         self.report(min(done, 1), f"round {record.round}{self._last_test}")
@@ -79,13 +81,15 @@ class RunRecorder(Stateful):
     def finish(self) -> None:
         """Complete the tables, and write the models and the summary."""
         scenario, training = self.scenario, self.training
+        self.tables.flush()
+        accuracies = training.device_accuracies(self.tables.last_close_s) if training else None
         summary: Summary = {
             "kind": scenario.kind,
             "seed": scenario.seed,
             "timing_only": scenario.timing_only,
             "scheduler": "script" if scenario.script else scenario.scheduler.name,
             "ended_by": self.ended_by,
-            **self.tables.finish(),
+            **self.tables.finish(accuracies),
         }
         untrained = dict.fromkeys(("accuracy", "loss", "model_sha256"))
         summary |= training.finish(self.checkpoints.folder) if training else untrained

@@ -2,21 +2,29 @@
 
 import hashlib
 import math
+import shutil
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
+import torch
 from flwr.app import ArrayRecord
 
-from agefl.runfolder.checkpoint import UnresumableError
+from agefl.build.trained_model import MODEL_FILE
 from agefl.runfolder.folder import Summary, write
 from agefl_client.array_records import as_record
 from agefl_client.batching import ONE_AT_A_TIME, BatchedClients
+from agefl_client.evaluation import Score, device_accuracy, evaluate, personal_values
 from agefl_client.protocol import state_of
-from agefl_client.task import Score, Task
+from agefl_client.task import Task
+from agefl_client.training.device_state import DeviceState
+from agefl_server.backends.device_states import DeviceStates
 from agefl_server.records import RoundRecord
-from agefl_sim.errors import AgeflError, RunError
+from agefl_sim.arrays import Floats
+from agefl_sim.errors import AgeflError, RunError, UnresumableError
 from agefl_sim.state import Stateful
 
 FAILED_ROUNDS = 3
@@ -26,20 +34,38 @@ DIVERGED_LOSS_RATIO = 100
 
 
 class TrainingState(Stateful):
-    """Follows the global model from round to round, and tests it centrally on `pool`."""
+    """Follows the global model from round to round, and tests it centrally.
+
+    Args:
+        task: The model and its data.
+        pool: Runs the tests.
+        batched: The clients, if they train in stacks.
+        states: The devices' states.
+        unseen: The devices whose data is on their nodes alone.
+    """
 
     STATE = (
-        *("fingerprint", "model", "score", "best_model", "best_accuracy", "was_aggregated"),
+        *("fingerprint", "model", "score", "best_model", "best_merit", "was_aggregated"),
         *("first_failure", "streak_reason", "streak_rounds", "streak_jobs"),
     )
 
-    def __init__(self, task: Task, pool: Executor, batched: BatchedClients | None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        pool: Executor,
+        batched: BatchedClients | None,
+        states: DeviceStates,
+        unseen: Sequence[int],
+    ) -> None:
         self.task, self.pool, self.batched = task, pool, batched
+        self.states, self.unseen = states, unseen
         self.fingerprint = task.fingerprint()
         initial = task.runner.tensors.initial_state
         self.model = self.best_model = as_record(initial)
-        self.score = self.untrained = task.evaluate(initial, 0.0, pool)
-        self.best_accuracy, self.was_aggregated = -1.0, False
+        self.score = self.untrained = evaluate(task, initial, 0.0, pool)
+        self.best_merit = -math.inf
+        """The highest accuracy so far or, where there is none, the lowest loss, negated."""
+        self.was_aggregated = False
         self.first_failure: str | None = None
         # The present streak of rounds in which every job failed.
         self.streak_reason, self.streak_rounds, self.streak_jobs = "", 0, 0
@@ -71,11 +97,12 @@ class TrainingState(Stateful):
     def evaluate(self, record: RoundRecord) -> Score:
         """Test the model as it is at a round's close, and keep it if it is the best so far."""
         try:
-            self.score = self.task.evaluate(state_of(self.model), record.close_s, self.pool)
+            self.score = evaluate(self.task, state_of(self.model), record.close_s, self.pool)
         except AgeflError as error:
             raise RunError(f"round {record.round}, testing: {error}") from None
-        if self.score.accuracy > self.best_accuracy:
-            self.best_accuracy, self.best_model = self.score.accuracy, self.model
+        merit = self.score.accuracy if self.task.objective.has_accuracy else -self.score.loss
+        if merit > self.best_merit:
+            self.best_merit, self.best_model = merit, self.model
         return self.score
 
     def failure_streak_error(self) -> str | None:
@@ -100,19 +127,49 @@ class TrainingState(Stateful):
             return None
         return f"training diverged: {symptom}; lower learning.learning_rate or the strategy's rate"
 
+    def device_accuracies(self, now_s: float) -> Floats:
+        """Each device's accuracy under the final model, with any personal values in its state."""
+        task, model = self.task, state_of(self.model)
+        accuracies = np.array([device_accuracy(task, self.score, d) for d in range(task.devices)])
+        accuracies[list(self.unseen)] = np.nan
+        for device, content in self.states.newest() if task.parts.trainer else ():
+            if content is None or np.isnan(accuracies[device]):
+                accuracies[device] = np.nan
+                continue
+            state = DeviceState.read(content, torch.device("cpu")).trainers
+            if personal := personal_values(state, model):
+                score = evaluate(task, model | personal, now_s, self.pool)
+                accuracies[device] = device_accuracy(task, score, device)
+        return accuracies
+
+    def remove_versions(self) -> None:
+        """Once the summary is written, no run will go back to an earlier state."""
+        folder = self.states.folder.path
+        for versions in [path for path in folder.glob("*") if path.is_dir()]:
+            shutil.rmtree(versions)
+        if folder.exists() and not any(folder.iterdir()):
+            folder.rmdir()
+
     def finish(self, folder: Path) -> Summary:
-        """Write the final and the best model, and return the summary's metrics of learning."""
+        """Write the models and what the user's trainer kept, and return the metrics of learning."""
         final, best = (
             safetensors.torch.save(self.task.runner.state_dict(state_of(model)))
             for model in (self.model, self.best_model)
         )
-        write(folder / "model.safetensors", final)
+        write(folder / MODEL_FILE, final)
         write(folder / "best.safetensors", best)
+        for device, content in self.states.newest() if self.task.parts.trainer else ():
+            if content:
+                write(self.states.folder.path / f"device-{device}.safetensors", content)
+        own = {
+            name: each if math.isfinite(each) else None for name, each in self.score.metrics.items()
+        }
         return {
             "dataset": self.task.settings.dataset,
             "accuracy": self.score.accuracy,
             "loss": self.score.loss,
-            "best_accuracy": max(self.best_accuracy, self.score.accuracy),
+            "best_accuracy": self.best_merit if self.task.objective.has_accuracy else None,
+            **({"test_metrics": own} if own else {}),
             "model_sha256": hashlib.sha256(final).hexdigest(),
             "first_failure": self.first_failure,
             **(self.batched.summary() if self.batched else {"jobs_trained": ONE_AT_A_TIME}),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from agefl.analysis.intervals import Interval, interval
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
 THRESHOLD = "cell.max_age_slots"
 LOWER, HIGHER = (-inf, 0.0), (0.0, inf)

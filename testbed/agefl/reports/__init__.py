@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from agefl.analysis.completeness import require_whole_tables
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
 _MODULES = {"run": "run", "train": "training", "compare": "comparison", "reproduce": "papers"}
 

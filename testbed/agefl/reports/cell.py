@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from agefl.reports.chart import BLACK, BLUE, GREY, ROUND_TICKS, Chart, binned, label_axes
 from agefl.reports.formatting import first_of
 from agefl.reports.page import Page
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
 _DEVICES_ON_THE_MAP = 2000
 _DEVICES_IN_ROWS, _ROUNDS_IN_COLUMNS = 100, 300

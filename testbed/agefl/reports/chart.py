@@ -30,7 +30,7 @@ STYLE: dict[Any, Any] = {
 }
 AXIS_LABELS = {
     "accuracy": "Test accuracy (0 to 1)",
-    "loss": "Test loss (nats)",
+    "loss": "Test loss",
     "round": "Round",
     "time_s": "Virtual time (s)",
     "time_to_target_s": "Time to target (s)",

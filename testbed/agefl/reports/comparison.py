@@ -2,11 +2,12 @@
 
 import pandas as pd
 
+from agefl.analysis.comparison_tables import OWN_PREFIX, learning_metrics
 from agefl.reports.bands import CURVES_CAPTION, against_key, draw_bands, label_by_label
 from agefl.reports.chart import Chart
 from agefl.reports.formatting import first_of, with_bound, with_margins
 from agefl.reports.page import Page
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
 _MAX_LINES = 12
 _MAX_ROWS = 40
@@ -24,8 +25,9 @@ def fill(page: Page, results: Results) -> None:
     """Add a comparison's figures and tables."""
     seeds_run = results.summary["seeds"]
     if "curves" in results.tables:
-        figure = _curves(results.curves, "time_s", ("accuracy", "loss"), seeds_run)
-        page.figure("accuracy", "Accuracy against virtual time", *figure)
+        figure = _curves(results.curves, "time_s", learning_metrics(results.curves), seeds_run)
+        title = "Accuracy" if results.curves["accuracy"].notna().any() else "Loss"
+        page.figure("accuracy", f"{title} against virtual time", *figure)
     for topic in _TOPICS:
         add_topic(page, results, topic, drawn=True)
     if "training" in results.tables:
@@ -40,13 +42,15 @@ def fill(page: Page, results: Results) -> None:
 def add_topic(page: Page, results: Results, topic: str, drawn: bool) -> None:
     """Add the means and the paired differences of one topic, if the runs measured it."""
     means, differences, seeds_run = results.means, results.differences, results.summary["seeds"]
-    known = [metric for metric in _TOPICS[topic] if metric in set(means["figure"])]
+    measured = list(means["figure"].unique())
+    known = [metric for metric in _TOPICS[topic] if metric in measured]
+    known += [name for name in measured if topic == "learning" and name.startswith(OWN_PREFIX)]
     if not known:
         return
-    plotted = [metric for metric in known if metric in _TOPICS[topic][:_PANELS]]
+    plotted = [metric for metric in known if metric in _TOPICS[topic][:_PANELS]] or known[:_PANELS]
     intervals = "with 95% intervals" if seeds_run > 1 else "with no intervals from one seed"
     caption = f"Means over seeds, {intervals}."
-    if topic == "learning":
+    if "reached_target" in known:
         caption += (
             f" The target is an accuracy of {results.summary['target_accuracy']:g} at a test; time "
             "and energy are means over only the runs that reached it."

@@ -7,9 +7,14 @@ import pandas as pd
 
 from agefl.analysis.comparison_tables import usable_metrics
 from agefl.analysis.ranking import identical_values, rank
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
-_RANKED_BY = {"accuracy": (1, ".2%"), "utility": (1, ".2f"), "cost": (-1, ".3f")}
+_RANKED_BY = {
+    "accuracy": (1, ".2%"),
+    "loss": (-1, ".4g"),
+    "utility": (1, ".2f"),
+    "cost": (-1, ".3f"),
+}
 """The first of these that was measured ranks the variants: its better sign, and its format."""
 _NAMES_LISTED = 4
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
 # Beside a mean's column stand its margin and, if some seed gave no value, how many seeds did.
 _MARGIN, _SEEDS, _SEEDS_RUN = "_margin", "_seeds", "seeds_run"

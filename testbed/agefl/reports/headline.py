@@ -1,10 +1,13 @@
 """What a command found, in a few plain sentences. The terminal and the report both show them."""
 
+import math
+
 from agefl.reports.comparison_headline import comparison_headline, reproduction_headline
 from agefl.reports.training_headline import training_headline
+from agefl.results import Results
 from agefl.runfolder.folder import Summary
-from agefl.runfolder.results import Results
 
+_METRICS_SHOWN = 4
 _FATES = {
     "on_time": "on time",
     "cached": "late and used from the cache",
@@ -14,6 +17,7 @@ _FATES = {
     "failed": "failed",
     "lost": "lost on the way",
     "dropped": "dropped by a device that became unavailable",
+    "discarded": "discarded by the strategy",
     "pending": "still under way",
 }
 _ENDINGS = {
@@ -42,10 +46,10 @@ def headline(results: Results) -> list[str]:
 
 def _federated_run(summary: Summary) -> list[str]:
     span = f"{summary['rounds']:,} rounds ({summary['virtual_time_s']:,.0f} virtual seconds)"
-    if summary["accuracy"] is None:
+    if summary["timing_only"]:
         result = f"Simulated the timing of {span}, with no training."
     else:
-        result = f"Reached {summary['accuracy']:.2%} accuracy on {summary['dataset']} after {span}."
+        result = f"Reached {_score(summary)} on {summary['dataset']} after {span}."
     ending = _ENDINGS.get(summary.get("ended_by", ""), "")
     fates = [f"{count:,} {_FATES[fate]}" for fate, count in summary["fates"].items() if count]
     lines = [
@@ -63,6 +67,14 @@ def _federated_run(summary: Summary) -> list[str]:
     if failure := summary.get("first_failure"):
         lines.append(f"The first failure was in {failure}")
     return [f"The run failed: {summary['error']}", *lines] if summary["error"] else lines
+
+
+def _score(summary: Summary) -> str:
+    accuracy, loss, own = summary["accuracy"], summary["loss"], summary.get("test_metrics", {})
+    score = f"a test loss of {math.nan if loss is None else loss:.4g}"
+    score = score if accuracy is None else f"{accuracy:.2%} accuracy"
+    shown = [f"{name} {each:.4g}" for name, each in own.items() if each is not None]
+    return f"{score} ({', '.join(shown[:_METRICS_SHOWN])})" if shown else score
 
 
 def _cell_run(summary: Summary) -> list[str]:

@@ -17,9 +17,9 @@ from agefl.reports.chart import STYLE, Chart
 from agefl.reports.formatting import as_text, first_of
 from agefl.reports.headline import headline
 from agefl.reports.latex import to_latex
+from agefl.results import Results
 from agefl.runfolder.csv_files import to_csv
 from agefl.runfolder.folder import write
-from agefl.runfolder.results import Results
 
 _ROWS_ON_THE_PAGE = 60
 _ROWS_IN_LATEX = 1000

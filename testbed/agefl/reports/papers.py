@@ -11,7 +11,7 @@ from agefl.reports.chart import BLUE, GREY, Chart, label_axes
 from agefl.reports.comparison import add_topic
 from agefl.reports.formatting import claims_table, fewer_seeds
 from agefl.reports.page import Page
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
 _CACHES = ("Proposed", "OnlyModelCache", "OnlyLocalCache", "WithoutAnyCache", "solver")
 _FIXES = ("Proposed", "FixFcol", "FixFcom", "FixBandwidth", "solver")

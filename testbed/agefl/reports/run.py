@@ -3,13 +3,18 @@
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from agefl.analysis.comparison_tables import METRICS, model_tests
+from agefl.analysis.comparison_tables import (
+    METRICS,
+    learning_metrics,
+    model_tests,
+    own_test_metrics,
+)
 from agefl.reports.cell import add_cell
 from agefl.reports.chart import BLUE, GREEN, ORANGE, ROUND_TICKS, Chart, binned, label_axes
 from agefl.reports.formatting import first_of
 from agefl.reports.page import Page
 from agefl.reports.timeline import add_timeline
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
 _DECISION_ROWS = 100_000
 _DEVICES_DRAWN = 100
@@ -26,7 +31,7 @@ def fill(page: Page, results: Results) -> None:
         if "devices" in results.tables:  # A folder of format 1 has none.
             page.table("devices", "Devices", "Each device's packets and age.", results.devices)
     else:
-        if summary["accuracy"] is not None:
+        if not summary["timing_only"]:
             _add_learning(page, model_tests(results))
         _add_cost(page, results.rounds, results.settings["cost"])
         if "upload_j" in results.rounds:  # A folder of format 1 has no parts of the energy.
@@ -46,12 +51,15 @@ def fill(page: Page, results: Results) -> None:
             devices[["device", "distance_m", "max_cpu_hz", *shown]],
         )
     metrics = {name: summary[name] for name in METRICS if summary.get(name) is not None}
+    metrics |= own_test_metrics(summary)
     page.table("summary", "Summary", "The run's metrics.", pd.DataFrame([metrics]))
 
 
 def _add_learning(page: Page, tests: pd.DataFrame) -> None:
-    (tests, notice), chart = binned(tests, "tests"), Chart(2)
-    for axes, metric in zip(chart.panels, ("accuracy", "loss"), strict=True):
+    if not (metrics := learning_metrics(tests)):
+        return
+    (tests, notice), chart = binned(tests, "tests"), Chart(len(metrics))
+    for axes, metric in zip(chart.panels, metrics, strict=True):
         axes.plot(
             tests["time_s"],
             tests[metric],

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from agefl.reports.chart import BLACK, BLUE, GREEN, GREY, ORANGE, RED, Chart, label_axes
 from agefl.reports.page import Page
-from agefl.runfolder.results import Results
+from agefl.results import Results
 from agefl_sim.rounds.settings import Network
 
 _ROUNDS = 6
@@ -23,6 +23,7 @@ _FATES = {
     "failed": ("v", RED),
     "lost": ("P", RED),
     "dropped": ("<", RED),
+    "discarded": ("*", RED),
     "pending": (">", GREY),
 }
 

@@ -3,7 +3,7 @@
 from agefl.reports.chart import Chart, label_axes, line_style
 from agefl.reports.page import Page
 from agefl.reports.training_headline import is_general, validation
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
 _PARTS = {
     "federated": ("cost", "latency_s", "age_s", "energy_j"),

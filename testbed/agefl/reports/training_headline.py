@@ -1,6 +1,6 @@
 """What a training found, in a few sentences."""
 
-from agefl.runfolder.results import Results
+from agefl.results import Results
 
 
 def training_headline(results: Results) -> list[str]:

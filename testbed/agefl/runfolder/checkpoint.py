@@ -19,15 +19,11 @@ from agefl.runfolder.snapshot.loading import Loader
 from agefl.runfolder.snapshot.saving import Saver
 from agefl.runfolder.snapshot.variables import Variables
 from agefl.scenario.formats import FORMAT, require_readable
-from agefl_sim.errors import InputError, Note
+from agefl_sim.errors import Note, UnresumableError
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 MIN_INTERVAL_S = 2.0
 MAX_SHARE_OF_TIME = 0.01
-
-
-class UnresumableError(InputError):
-    """A checkpoint cannot be used."""
 
 
 def require_same_files(opened: OpenedFiles) -> None:
@@ -53,17 +49,25 @@ class Checkpoints:
         if self.path.exists():
             require_same_files(opened)
 
-    def restore_and_track(self, state: dict[str, Any], flush: Callable[[], None]) -> None:
+    def restore_and_track(
+        self,
+        state: dict[str, Any],
+        flush: Callable[[], None],
+        on_stored: Callable[[], None] = lambda: None,
+    ) -> None:
         """Restore some objects from the last checkpoint, if any, and save them from now on.
 
-        `flush` writes the rows that the run's tables still hold in memory.
+        `flush` writes the rows that the run's tables still hold in memory. `on_stored` is called
+        whenever the folder's checkpoint has come to hold the objects' present state.
         """
         names = (module.name for module in self.opened.modules.values())
         modules = [sys.modules[name] for name in names if name in sys.modules]
         variables = Variables(modules, self.opened.experiment.objects.values())
         self.state, self.flush = state | {"variables": variables}, flush
+        self.on_stored = on_stored
         if self.path.exists():
             self._restore()
+            on_stored()
 
     def save_if_due(self) -> None:
         if time.monotonic() < self.due_at:
@@ -80,6 +84,7 @@ class Checkpoints:
         tensors = {name: np.frombuffer(content, np.uint8) for name, content in parts.items()}
         self.opened.save()
         write(self.path, safetensors.numpy.save(tensors))
+        self.on_stored()
         took_s = time.monotonic() - started_at
         self.due_at = time.monotonic() + max(MIN_INTERVAL_S, took_s / MAX_SHARE_OF_TIME)
 

@@ -1,13 +1,17 @@
 """CSV files in which users' text stays text, and numbers keep their precision."""
 
+import csv
+import io
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from agefl.runfolder.folder import write
 from agefl_sim.errors import InputError
 from agefl_sim.state import Stateful
 
@@ -61,18 +65,45 @@ def _unescaped(cell: Any) -> Any:
 class GrowingTable(Stateful):
     """A CSV file that is written as a run goes, so that memory does not grow with the run."""
 
-    STATE = ("size",)  # and not the path, since a folder may be moved before it is resumed
+    STATE = ("size", "rows", "names")  # and not the path, since a folder may be moved
 
     path: Path
     size: int = 0
     """The bytes that count. After a resume, any beyond them are written again."""
+    rows: int = 0
+    names: list[str] = field(default_factory=list)
 
     def append(self, columns: Mapping[str, Any]) -> None:
-        """Add rows."""
-        content = to_csv(pd.DataFrame(columns), header=self.size == 0)
+        """Add rows. A new column is empty in the earlier rows, and a missing one in these."""
+        width, table = len(self.names), pd.DataFrame(columns)
+        self.names = list(dict.fromkeys([*self.names, *columns]))
+        if list(columns) != self.names:
+            table = table.reindex(columns=self.names)
+        if self.size:
+            self._give_the_file_these_columns(width)
+        content = to_csv(table, header=self.size == 0)
         with self.path.open("ab") as file:
             if file.tell() < self.size:
-                raise InputError(f"{self.path}: is shorter than its checkpoint says; start again")
+                raise self._too_short()
             file.truncate(self.size)
             file.write(content)
-        self.size += len(content)
+        self.size, self.rows = self.size + len(content), self.rows + len(table)
+
+    def _give_the_file_these_columns(self, width: int) -> None:
+        """It has `width` of them, or more if it gained some after the checkpoint."""
+        if not self.path.exists():
+            raise self._too_short()
+        names, text = [_escaped(name) for name in self.names], io.StringIO()
+        with self.path.open(newline="", encoding="utf-8") as file:
+            reader = csv.reader(file)
+            if next(reader, None) == names and width == len(names):
+                return
+            rows = [row[:width] + [""] * (len(names) - width) for row in islice(reader, self.rows)]
+        if len(rows) < self.rows:
+            raise self._too_short()
+        csv.writer(text, lineterminator="\n").writerows([names, *rows])
+        write(self.path, content := text.getvalue().encode())
+        self.size = len(content)
+
+    def _too_short(self) -> InputError:
+        return InputError(f"{self.path}: is shorter than its checkpoint says; start again")

@@ -24,6 +24,7 @@ from agefl_sim.errors import InputError, RunError
 SUMMARY_FILE = "summary.json"
 TRAINING_FILE = "training.csv"
 LOG_FILE = "flower.log"
+STATE_FOLDER = "state"
 _LOCK_FILE = ".lock"
 _LABEL_LENGTH = 48
 _RESULTS = (".csv", ".safetensors")

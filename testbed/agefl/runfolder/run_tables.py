@@ -1,12 +1,16 @@
 """The tables and the metrics of a federated run, gathered as it goes."""
 
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from agefl.runfolder.csv_files import GrowingTable, to_csv
 from agefl.runfolder.folder import Summary, write
+from agefl.runfolder.metric_columns import metric_columns
 from agefl.runfolder.totals import WAITING_ROWS, WAITING_STEPS, Totals, one_or_each, stacked
 from agefl.runfolder.updates_table import JobLog
 from agefl_server.records import RoundRecord
@@ -22,6 +26,17 @@ _DECISION_COLUMNS = (
     *("selected", "collect_interval", "cpu_hz", "bandwidth_hz", "snr"),
     *("power_w", "distance_m", "available"),
 )
+
+
+class ModelTest(NamedTuple):
+    """A round's test of the model, with the user's own metrics. NaN stands for no value."""
+
+    accuracy: float
+    loss: float
+    metrics: Mapping[str, float]
+
+
+NO_TEST = ModelTest(math.nan, math.nan, {})
 
 
 class RoundTables(Stateful):
@@ -41,17 +56,16 @@ class RoundTables(Stateful):
         self.last_close_s = 0.0
         self.spent_at_s = np.full(fleet.shape[-1], np.nan)
         """The open at which each device's battery was first found spent."""
-        self.waiting: list[tuple[Outcome, float, float]] = []
+        self.waiting: list[tuple[Outcome, ModelTest, dict[str, Any]]] = []
 
-    def add(self, record: RoundRecord, accuracy: float, loss: float) -> None:
-        """Take in a closed round, and its test; NaN where there was none."""
+    def add(self, record: RoundRecord, test: ModelTest, strategys: Mapping[str, Any]) -> None:
+        """Take in a closed round, its test, and the metrics that the strategy returned."""
         assert record.outcome is not None
         for reply in record.replies:
-            if reply.failure:
-                self.jobs.note_failure(
-                    record.round, reply.job.device, reply.failure.partition("\n")[0]
-                )
-        self.waiting.append((record.outcome, accuracy, loss))
+            self.jobs.note(reply)
+        # Flower averages every metric of the replies, even their devices' numbers.
+        metrics = {name: each for name, each in strategys.items() if name != "device"}
+        self.waiting.append((record.outcome, test, metrics))
         if len(self.waiting) >= min(WAITING_STEPS, WAITING_ROWS / self.jobs.devices):
             self.flush()
 
@@ -59,7 +73,8 @@ class RoundTables(Stateful):
         """Write the rounds that are waiting."""
         if not self.waiting:
             return
-        outcomes, accuracy, loss = zip(*self.waiting, strict=True)
+        outcomes, tests, strategys = zip(*self.waiting, strict=True)
+        accuracy, loss, own = zip(*tests, strict=True)
         self.waiting = []
         metrics = RoundMetrics(*(a[:, 0] for a in stacked([each.metrics for each in outcomes])))
         events = Events(*stacked([each.events for each in outcomes]))
@@ -67,7 +82,10 @@ class RoundTables(Stateful):
 
         row = {"round": rounds, **metrics._asdict(), "accuracy": accuracy, "loss": loss}
         last = {name: row.pop(name) for name in _AFTER_THE_TEST}
-        self.tables["rounds"].append(row | last)
+        row |= last
+        if any(own) or any(strategys):
+            row |= metric_columns(list(zip(own, strategys, strict=True)), taken=row)
+        self.tables["rounds"].append(row)
         chosen = {name: getattr(events, name).ravel() for name in _DECISION_COLUMNS}
         self.tables["decisions"].append(
             {
@@ -76,7 +94,7 @@ class RoundTables(Stateful):
                 **chosen,
             }
         )
-        self.jobs.add(rounds, metrics.open_s, events)
+        self.jobs.add(rounds, metrics.open_s, events, self._job_sizes(outcomes))
         self.tables["updates"].append(self.jobs.take(everything=False))
 
         by_device = {"aoi_s": events.aoi_s, "device_j": events.energy_j, "up": events.available}
@@ -87,9 +105,8 @@ class RoundTables(Stateful):
         self.peak_aoi_s = np.maximum(self.peak_aoi_s, events.peak_aoi_s.max(axis=0))
         self.last_close_s = float(metrics.open_s[-1] + metrics.latency_s[-1])
 
-    def finish(self) -> Summary:
-        """Complete the tables, and return the run's metrics."""
-        self.flush()
+    def finish(self, accuracies: Floats | None) -> Summary:
+        """Complete the flushed tables, with each device's accuracy, and return the metrics."""
         self.tables["updates"].append(self.jobs.take(everything=True))
         fleet, totals, fates = self.fleet, self.totals, self.jobs.fates
         devices = {
@@ -102,6 +119,7 @@ class RoundTables(Stateful):
             "energy_j": totals.sums["device_j"],
             "available_share": totals.sums["up"] / totals.rows,
             **({"spent_at_s": self.spent_at_s} if fleet.has_batteries else {}),
+            "accuracy": np.nan if accuracies is None else accuracies,
         }
         table = pd.DataFrame(devices).astype({"buffer_samples": int, "samples": "Int64"})
         write(self.folder / "devices.csv", to_csv(table))
@@ -122,6 +140,20 @@ class RoundTables(Stateful):
                 if fleet.has_batteries
                 else {}
             ),
+        }
+
+    def _job_sizes(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+        """What a job that started in each of some rounds was charged for, on each device."""
+        fleet, shape = self.fleet, (len(outcomes), self.jobs.devices)
+        epochs, bits = np.full(shape, fleet.epochs, float), np.full(shape, fleet.upload_bits)
+        for row, outcome in enumerate(outcomes):
+            for column, size in zip((epochs, bits), outcome.size, strict=True):
+                if size is not None:
+                    column[row] = size[0]
+        return {
+            "samples": np.full(shape, fleet.buffer_samples, int),
+            "epochs": epochs,
+            "bits": bits,
         }
 
     def _settings_of_devices(self) -> dict[str, Floats]:

@@ -1,11 +1,26 @@
 """Checks of the arguments that several commands take."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from agefl.scenario.experiment import Experiment
+from agefl.scenario.experiment import LEARNING_PARTS, Experiment
 from agefl_sim.errors import InputError
 
 MAX_WORKERS = 1024
+_PLUGIN_ARGUMENTS = {
+    "scheduler": "scheduler.name",
+    "selector": "selection.name",
+    "strategy": "strategy.name",
+    "compression": "compression.name",
+    **{part: f"learning.{part}" for part in LEARNING_PARTS},
+}
+
+
+def objects_by_key(plugins: Mapping[str, Any]) -> dict[str, Any]:
+    """Plug-ins that were passed as keyword arguments, by the settings that would name them."""
+    if unknown := plugins.keys() - _PLUGIN_ARGUMENTS.keys():
+        raise TypeError(f"got an unexpected keyword argument {unknown.pop()!r}")
+    return {_PLUGIN_ARGUMENTS[name]: plugin for name, plugin in plugins.items()}
 
 
 def count_of(option: str, value: Any, most: int) -> int:

@@ -19,10 +19,11 @@ from agefl_sim.settings import suggest
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 MAX_SCENARIO_MEGABYTES = 16
 SCENARIO_FILE = "scenario.toml"
+LEARNING_PARTS = ("dataset", "partition", "model", "loss", "metrics", "augment", "trainer", "drift")
 PLUGIN_KEYS = (
     *("scheduler.name", "selection.name", "strategy.name", "strategy.options.strategy"),
-    *("strategy.options.strategy.name", "learning.dataset", "learning.model"),
-    *("learning.trainer", "learning.drift"),
+    *("strategy.options.strategy.name", "compression.name"),
+    *(f"learning.{part}" for part in LEARNING_PARTS),
 )
 OBJECT_PREFIX = "object "
 """Starts the stored name of a plug-in that was passed from Python, and that no name can rebuild."""
@@ -94,7 +95,12 @@ class Experiment:
             elif any(after.get(cause) != before.get(cause) for cause in causes):
                 values = changed(values, {key: None})
                 del kept[key]
-        experiment = replace(self, values=_with_absolute_paths(values, Path.cwd()), kept=kept)
+        # An object gives way to another name for its key, such as a variant's.
+        objects = {
+            key: each for key, each in self.objects.items() if after.get(key) == _name_of(each)
+        }
+        values = _with_absolute_paths(values, Path.cwd())
+        experiment = replace(self, values=values, kept=kept, objects=objects)
         # Checking refuses bad settings now, and fixes the files that a folder or a pattern gives.
         if checked and (traces := getattr(experiment.scenario, "traces", None)) and traces.files:
             experiment.values["traces"]["files"] = traces.files

@@ -138,5 +138,9 @@ def _fixes_that_apply(settings: dict[str, Any]) -> Iterator[str]:
         yield "the noise of differential privacy follows each round's updates and weights"
     if has_own_model and names("strategy.name", ":", "Krum", "Bulyan", "Median", "Trimmed"):
         yield "a robust strategy also covers BatchNorm's statistics"
+    if names("strategy.name", "Krum", "Bulyan"):
+        yield "the updates that the strategy leaves out do not count as used"
+    if names("learning.dataset", ":"):
+        yield "a data set's random transform is drawn afresh for each use"
     if names("learning.dataset", ".npz", ".NPZ"):
         yield "pixels that an .npz file holds as floats or wide integers are scaled"

@@ -136,6 +136,7 @@ def _reasons(scenario: Scenario, trains_a_policy: bool) -> Reasons:
         return
     yield from _network_reasons(scenario, trains_a_policy)
     yield from _selection_reasons(scenario)
+    yield from _compression_reasons(scenario, trains_a_policy)
     if scenario.timing_only and not trains_a_policy:
         yield "strategy.*", "while timing_only is true, since nothing is aggregated"
         yield "stop_at_accuracy", "while timing_only is true, since no model is tested"
@@ -229,8 +230,27 @@ def _learning_reasons(scenario: FederatedScenario) -> Reasons:
     for key, partition in (("alpha", "dirichlet"), ("shards_per_device", "shards")):
         if learning.partition != partition:
             yield f"learning.{key}", f"unless learning.partition is {partition}"
+    if scenario.strategy.name == "SCAFFOLD" and learning.momentum:
+        yield "learning.momentum", "while strategy.name is SCAFFOLD, whose formula needs none"
+    if ":" not in learning.dataset:
+        yield "learning.input_column", "unless learning.dataset is a function"
+        if ":" not in learning.partition:
+            yield "learning.label_column", "unless learning.dataset is a function"
     if learning.dataset not in TORCHVISION_CLASSES:
         yield "learning.data_dir", f"unless learning.dataset is {' or '.join(TORCHVISION_CLASSES)}"
+
+
+def _compression_reasons(scenario: FederatedScenario, trains_a_policy: bool) -> Reasons:
+    name = scenario.compression.name
+    for key, user in (("ratio", "top-k"), ("bits", "quantize")):
+        if name != user:
+            yield f"compression.{key}", f"unless compression.name is {user}"
+    if ":" not in name:
+        yield "compression.options.*", "unless compression.name is a class of your own"
+    if name == "none":
+        yield "compression.error_feedback", "unless compression.name is set"
+    if scenario.timing_only or trains_a_policy:
+        yield "compression.error_feedback", "on the timing, and nothing is trained"
 
 
 def _object_reasons(objects: Mapping[str, Any]) -> Reasons:
@@ -238,6 +258,7 @@ def _object_reasons(objects: Mapping[str, Any]) -> Reasons:
         ("scheduler", "decide choose"),
         ("selection", "select"),
         ("strategy", "aggregate_train"),
+        ("compression", "compress"),
     ):
         plugin = objects.get(f"{table}.name")
         if not isinstance(plugin, type) and any(hasattr(plugin, name) for name in method.split()):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from agefl.scenario.trace_settings import Traces
-from agefl_client.settings import Learning
+from agefl_client.settings import Compression, Learning
 from agefl_scheduler.rounds.selector_names import SELECTORS
 from agefl_scheduler.settings import (
     DEFAULT_COUNT,
@@ -50,6 +50,7 @@ class FederatedScenario(Settings):
     selection: SelectionSettings = Field(default_factory=SelectionSettings)
     strategy: StrategySettings = Field(default_factory=StrategySettings)
     learning: Learning = Field(default_factory=Learning)
+    compression: Compression = Field(default_factory=Compression)
     nodes: NodeSettings = Field(default_factory=NodeSettings)
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
     script: Annotated[list[ScriptedRound], Field(min_length=1)] | None = None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from agefl.build.scheduling import build_selector
-from agefl.build.tasks import network_without_training
+from agefl.build.tasks import timing_without_training
 from agefl.scenario.experiment import Experiment
 from agefl.scenario.schema import FederatedScenario, IIoTScenario
 from agefl.scenario.traces import read_measured
@@ -62,7 +62,7 @@ class RoundAgent:
     def __init__(self, experiment: Experiment, scenario: FederatedScenario) -> None:
         self.experiment, self.scenario = experiment, scenario
         self.traces = read_measured(scenario)
-        self.network = network_without_training(experiment, scenario)
+        self.network, self.upload_share = timing_without_training(experiment, scenario)
         self.features = V0_FEATURES if self.network.is_basic else tuple(FEATURES)
 
     def train(self) -> Iterator[Progress]:
@@ -114,6 +114,7 @@ class RoundAgent:
             traces=self.traces,
             copies=copies,
             epochs=self.scenario.learning.epochs,
+            upload_share=self.upload_share,
             features=self.features,
         )
 
