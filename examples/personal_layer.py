@@ -10,15 +10,15 @@ import agefl
 
 def with_a_personal_layer(model, inputs, labels, config):
     servers_layer = deepcopy(model.output)
-    model.load_state_dict(config["state"], strict=False)  # It is empty in a device's first job.
+    model.load_state_dict(config["state"].get("personal", {}), strict=False)
     optimiser = torch.optim.SGD(model.parameters(), config["learning_rate"])
     size = config["batch_size"]
     for batch, targets in zip(inputs.split(size), labels.split(size), strict=True):
         optimiser.zero_grad()
         functional.cross_entropy(model(batch), targets).backward()
         optimiser.step()
-    # Under the model's own names, these also count in the device's accuracy.
-    config["state"].update(model.output.state_dict(prefix="output."))
+    # Under this key, the values also count in the device's accuracy.
+    config["state"]["personal"] = model.output.state_dict(prefix="output.")
     model.output = servers_layer  # so that the server never sees the personal one
 
 

@@ -1,19 +1,16 @@
 """Tests of a model on the server's test set."""
 
 import math
-from collections.abc import Mapping
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from agefl_client.models.tensors import as_numpy
 from agefl_client.protocol import State
 from agefl_client.randomness import seeded
 from agefl_client.task import Task
-from agefl_client.training.objectives import IGNORED
 from agefl_sim.arrays import Floats
 from agefl_sim.errors import blame
 
@@ -61,8 +58,9 @@ def evaluate(task: Task, state: State, now_s: float, pool: Executor) -> Score:
         forward = runner.forward(runner.loaded(values).eval(), start)
         with blame(f"learning.model {task.settings.model}"):
             outputs = forward(runner.cast(inputs).to(runner.device)).cpu()
-        counts = (targets != IGNORED) | targets.is_floating_point()
-        right = objective.predict(outputs) == targets if objective.has_accuracy else counts
+        right = counts = torch.ones_like(targets, dtype=torch.bool)
+        if objective.has_accuracy:
+            right, counts = objective.predict(outputs).view_as(targets) == targets, targets >= 0
         with blame(f"learning.loss {task.settings.loss}"):
             loss = objective.loss(outputs if task.parts.loss else outputs.double(), targets).item()
         per_sample = (each.reshape(len(targets), -1).sum(dim=1) for each in (right, counts))
@@ -76,7 +74,8 @@ def evaluate(task: Task, state: State, now_s: float, pool: Executor) -> Score:
     labels = max(float(counted.sum()), 1)
     return Score(
         accuracy=float(right.sum()) / labels if objective.has_accuracy else math.nan,
-        loss=sum(each.loss * int(each.counted.sum()) for each in batches) / labels,
+        loss=sum(each.loss * int(each.counted.sum()) for each in batches if each.counted.any())
+        / labels,
         metrics=_own_metrics(task, outputs),
         ignores_input=all(each.is_constant for each in batches) and _are_alike(outputs),
         right=right,
@@ -92,23 +91,16 @@ def device_accuracy(task: Task, score: Score, device: int) -> float:
     if task.settings.partition == "natural" and test.owners is not None:
         assert train.owners is not None
         weights = 1.0 * (test.owners == train.owners[own[0]])
-    elif train.labels.ndim == 1:
-        labels = test.labels.numpy()
-        held = np.bincount(train.labels.numpy()[own], minlength=labels.max() + 1)
-        weights = held[labels] / np.bincount(labels)[labels]
+    elif train.classes is not None and test.classes is not None:
+        # A negative label marks a sample that has none, under a loss of the user's own.
+        held, labels = train.classes[own].clip(min=-1) + 1, test.classes.clip(min=-1) + 1
+        weights = (
+            np.bincount(held, minlength=labels.max() + 1)[labels] / np.bincount(labels)[labels]
+        )
+        weights[labels == 0] = 0
     else:
         return math.nan
     return float(weights @ score.right / total) if (total := weights @ score.counted) else math.nan
-
-
-def personal_values(state: Mapping[Any, Any], model: State) -> State:
-    """The tensors in a device's state that have the names and shapes of the model's own."""
-    names = [
-        name
-        for name, values in state.items()
-        if name in model and isinstance(values, Tensor) and values.shape == model[name].shape
-    ]
-    return as_numpy(state, names)
 
 
 def _own_metrics(task: Task, outputs: Tensor) -> dict[str, float]:

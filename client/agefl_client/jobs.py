@@ -49,6 +49,9 @@ class ReceivedJob:
             if not isinstance(value, Mapping):
                 metrics[name] = value
                 continue
+            if all(isinstance(each, int | float) for each in value.values()):
+                metrics |= {f"{name}_{key}": each for key, each in value.items()}
+                continue
             if name in (_MODEL, _METRICS):
                 raise RunError(f"the trainer's tensors need another name than {name}")
             tensors = {str(key): torch.as_tensor(each) for key, each in value.items()}
@@ -57,7 +60,9 @@ class ReceivedJob:
         metrics.setdefault(UPLOAD_BITS, bits)
         _check_work(metrics)
         reported = {EXAMPLES: self.job.distinct_samples, **about_the_change, **metrics}
-        records |= self.stored.save(DeviceState(self.job.config["state"], self.residual).written())
+        state = DeviceState(self.job.config["state"], self.residual)
+        content = state.written()
+        records |= self.stored.save(content, bool(state.personal_values(self.job.start)))
         return RecordDict({_MODEL: record_of(arrays), _METRICS: MetricRecord(reported), **records})
 
     def _update_in(self, trained: Trained) -> tuple[dict[str, Array], float, Metrics]:

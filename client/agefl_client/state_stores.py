@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from flwr.app import ConfigRecord, Context
 
-from agefl_client.protocol import DEVICE_STATE, STATE_DIR
+from agefl_client.protocol import DEVICE_STATE, PERSONAL, STATE_DIR
 from agefl_sim.errors import RunError
 
 LOST_STATE = "the device's state has been lost"
@@ -91,11 +91,11 @@ class JobsState:
             raise RunError(f"{LOST_STATE}, as it was after round {version.partition('-')[0]}")
         return content
 
-    def save(self, content: bytes) -> dict[str, ConfigRecord]:
+    def save(self, content: bytes, is_personal: bool = False) -> dict[str, ConfigRecord]:
         """Keep the state that the job leaves. Returns the record that its reply needs, if any."""
         if not content:
             return {DEVICE_STATE: ConfigRecord({"version": ""})} if self.asked["version"] else {}
-        version = f"{self.round}-{_checksum(content)}"
+        version = "-".join([str(self.round), *[PERSONAL] * is_personal, _checksum(content)])
         if "content" in self.asked:  # The server holds this device's state.
             return {DEVICE_STATE: ConfigRecord({"version": version, "content": content})}
         self._store().save(self.device, version, content, self.asked["keep"])

@@ -217,12 +217,16 @@ class Task:
             return inputs
         with blame(f"learning.augment {self.settings.augment}", InputError):
             if self.parts.augment is None:
+                if self.training_set.labels.ndim > 2:
+                    raise InputError("it would move each image away from its pixels' labels")
                 rng = stream(seed, "augment", epoch)
                 return crop_and_flip(inputs, rng, self.input_format.black)
             with seeded(derive(seed, "augment", epoch)):
-                augmented = self.parts.augment(inputs)
-            if not isinstance(augmented, Tensor) or len(augmented) != len(inputs):
-                raise InputError("it must return a tensor with as many samples as it was given")
+                augmented = torch.cat(
+                    [*map(self.parts.augment, inputs.split(self.settings.batch_size))]
+                )
+            if len(augmented) != len(inputs):
+                raise InputError("it must return as many samples as it was given")
             return augmented
 
     def _fit_the_model(self) -> Runner:

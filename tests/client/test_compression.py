@@ -140,3 +140,16 @@ def test_a_job_that_diverges_fails_even_if_its_signs_are_finite():
     changes = BLOBS | {"compression.name": "sign", "rounds": 2}
     updates = played(changes, learning_trainer=diverging, strategy_name=FedAvg()).updates
     assert updates.query("fate == 'failed'")["device"].tolist() == [0, 0]
+
+
+def test_an_update_that_compression_has_lengthened_is_clipped_again():
+    def weights(rounds):
+        changes = BLOBS | {"network.devices": 1, "rounds": rounds, "compression.name": "quantize"}
+        changes |= {
+            "compression.bits": 1,
+            "strategy.name": "DifferentialPrivacyClientSideFixedClipping",
+        }
+        changes["strategy.options"] = {"noise_multiplier": 0, "clipping_norm": 0.01}
+        return played(changes).model().weight
+
+    assert 0.005 < (weights(2) - weights(1)).norm() <= 0.01

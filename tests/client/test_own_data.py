@@ -80,12 +80,13 @@ def test_a_device_is_tested_on_its_own_test_samples_or_else_on_its_own_classes()
 def test_a_hugging_face_data_set_on_disk_is_read_like_an_npz_file_and_split_by_a_partitioner():
     columns = {"img": list(map(Image.fromarray, IMAGES)), "kind": ["cat", "dog"] * 6}
     table = datasets.Dataset.from_dict(columns | {"writer": list("aabbbbcccccc")})
-    datasets.DatasetDict(train=table, validation=table).save_to_disk("pets")
+    hidden = table.remove_columns("kind").add_column("kind", [-1] * 12)
+    datasets.DatasetDict(train=table, test=hidden, validation=table).save_to_disk("pets")
     np.savez(
         "d.npz", x_train=IMAGES, y_train=columns["kind"], x_test=IMAGES, y_test=columns["kind"]
     )
     parts = {"dataset": lambda: datasets.load_from_disk("pets"), "model": None}
-    with pytest.raises(agefl.InputError, match=r"img, kind, writer; set learning\.label_column"):
+    with pytest.raises(agefl.InputError, match=r"img, writer, kind; set learning\.label_column"):
         task_of(parts=parts)
     parts["partition"] = NaturalIdPartitioner("writer")
     ours, files = (
@@ -153,6 +154,9 @@ def test_a_frozen_transformer_gets_its_attention_mask_and_uploads_only_its_head(
     expected, unmasked = results.model()(**batch).logits, results.model()(batch["input_ids"]).logits
     assert torch.equal(torch.from_numpy(results.predict(rows, scores=True)), expected)
     assert not torch.equal(unmasked, expected)
+    assert (results.predict(batch) == results.predict(rows)).all()
+    with pytest.raises(agefl.InputError, match="together with their attention_mask"):
+        results.predict(batch["input_ids"])
 
 
 class Jittered(torch.utils.data.Dataset):
@@ -196,6 +200,9 @@ def test_crop_flip_gives_every_shift_by_up_to_four_pixels_mirrored_or_not():
     assert {str(each) for each in drawn.tolist()} == expected
     with pytest.raises(agefl.InputError, match=r"learning\.augment crop-flip: it needs images"):
         task_of(dataset=saved(), augment="crop-flip")
+    by_pixel = [[(torch.ones(1, 4, 4), torch.ones(4, 4).long())] * 3] * 2
+    with pytest.raises(agefl.InputError, match="away from its pixels' labels"):
+        task_of(parts={"dataset": by_pixel, "model": nn.Conv2d(1, 2, 1)}, augment="crop-flip")
 
 
 def test_resnet18_has_its_usual_size_and_trains_with_crop_flip():

@@ -148,10 +148,15 @@ def test_scaffold_matches_a_hand_calculation_over_two_rounds():
     assert (results.updates["bits"] == 2 * 32).all()
 
 
+def test_a_timing_only_run_charges_scaffolds_control_variates():
+    results = played(BLOBS | {"strategy.name": "SCAFFOLD", "timing_only": True})
+    assert (results.updates["bits"] == 2 * 27 * 32).all()
+
+
 def test_a_devices_accuracy_is_that_of_its_personal_values():
     def contrary(model, inputs, labels, config):
-        if config["device"] == 0:
-            config["state"] = {"weight": -torch.eye(8)[:3], "bias": torch.zeros(3)}
+        values = {"weight": -torch.eye(8)[:3], "bias": torch.zeros(3)}
+        config["state"] = {"personal": values} if config["device"] == 0 else values
         model.load_state_dict({"weight": torch.eye(8)[:3], "bias": torch.zeros(3)})
 
     accuracies = played(BLOBS | {"rounds": 1}, learning_trainer=contrary).devices["accuracy"]

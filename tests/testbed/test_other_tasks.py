@@ -1,5 +1,7 @@
 """Tasks beside classification, the metrics that runs keep, and using a run's model."""
 
+import importlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import agefl
+from agefl.analysis.comparison_tables import model_tests
+from agefl.comparison.objects import digest_of
 from agefl.runfolder.csv_files import GrowingTable
 from agefl_client.data.datasets import SAMPLE
 from tests.plugins import blobs, linear
@@ -45,7 +49,7 @@ class ClassesFirst(nn.Embedding):
 def test_other_kinds_of_label_are_learnt_and_predicted(inputs, targets, model, loss):
     changes = {"learning.loss": loss, "learning.learning_rate": 1, "network.train_cycles": 100}
     results = trained(inputs, targets, model, changes)
-    labels = targets.squeeze(-1).numpy()
+    labels = targets.numpy()
     right = (results.predict(inputs) == labels)[labels != -100]
     assert results.summary["accuracy"] == pytest.approx(right.mean()) and right.mean() > 0.95
 
@@ -86,6 +90,28 @@ def test_targets_that_do_not_fit_are_refused(targets, outputs, changes, message)
         trained(INPUTS, targets, lambda: nn.Linear(8, outputs), changes)
 
 
+def test_ones_own_loss_and_metrics_get_the_targets_in_their_stored_shape():
+    def error(outputs, targets):
+        return (outputs - targets).abs().mean()
+
+    def metrics(outputs, targets):
+        calls.append(len(calls))
+        return {"late": 2} | {"error": error(outputs, targets)} if len(calls) > 1 else {}
+
+    calls = []
+    results = trained(INPUTS, INPUTS[:, :1], lambda: nn.Linear(8, 1), loss=error, metrics=metrics)
+    last = model_tests(results).iloc[-1]
+    assert last["test_late"] == 2 and last["test_error"] == pytest.approx(last["loss"], rel=1e-5)
+    assert last["loss"] < 0.2
+
+
+def test_samples_with_no_label_count_in_no_accuracy():
+    labels = (INPUTS[:, 0] > 0).long().masked_fill(INPUTS[:, 1] > 0, -1)
+    loss = nn.CrossEntropyLoss(ignore_index=-1)
+    results = trained(INPUTS, labels, lambda: nn.Linear(8, 2), loss=loss)
+    assert min(results.summary["accuracy"], *results.devices["accuracy"]) > 0.9
+
+
 class Reporting(FedAvg):
     def aggregate_train(self, server_round, replies):
         arrays, metrics = super().aggregate_train(server_round, replies)
@@ -95,7 +121,7 @@ class Reporting(FedAvg):
 
 def test_every_metric_is_kept_under_a_name_of_its_own():
     def trainer(model, inputs, labels, config):
-        return {"f1": config["device"] / 10, "fate": config["round"]}
+        return {"f1": config["device"] / 10, "fate": config["round"], "of": {"a": 0.5}}
 
     def metrics(outputs, targets):
         return {"cost": len(outputs), "labels": targets.sum()}
@@ -103,7 +129,7 @@ def test_every_metric_is_kept_under_a_name_of_its_own():
     objects = {"learning_trainer": trainer, "learning_metrics": metrics}
     results = played(BLOBS | {"learning.epochs": 2}, strategy_name=Reporting(), **objects)
     updates, last = results.updates, results.rounds.iloc[-1]
-    assert updates["f1"].equals(updates["device"] / 10)
+    assert updates["f1"].equals(updates["device"] / 10) and (updates["of_a"] == 0.5).all()
     assert updates["metric_fate"].tolist() == updates["round"].tolist()
     assert updates.loc[0, ["samples", "epochs", "bits"]].tolist() == [64, 2, 27 * 32]
     assert last[["metric_cost", "labels", "metric_metric_cost", "pair_1"]].tolist() == [
@@ -131,7 +157,7 @@ class WithoutDevice0(FedAvg):
         for reply in replies:
             if reply.content["metrics"]["device"] == 0:
                 agefl.discard(reply)
-        kept = [reply for reply in replies if "discarded" not in reply.content["metrics"]]
+        kept = [reply for reply in replies if reply.content["metrics"]["device"] != 0]
         return super().aggregate_train(server_round, kept)
 
 
@@ -218,3 +244,14 @@ def test_a_comparison_takes_objects_and_ranks_by_loss_where_there_is_no_accuracy
     assert compared(0.05).results["loss"][0] < 0.1 * means["loss", "mine"]  # No run is reused.
     with pytest.raises(agefl.InputError, match="an object cannot go to a Ray cluster"):
         agefl.compare(dataset=blobs, model=linear, ray_address="127.0.0.1:1")
+
+
+def test_an_object_is_another_one_once_a_module_that_it_needs_has_changed(monkeypatch):
+    Path("rates.py").write_text("RATE = 1")
+    Path("steps.py").write_text("import rates\ndef step(): return rates.RATE")
+    monkeypatch.syspath_prepend(".")
+    plugin = partial(importlib.import_module("steps").step)
+    before = digest_of("learning.trainer", plugin)
+    assert digest_of("learning.trainer", plugin) == before
+    Path("rates.py").write_text("RATE = 2")
+    assert digest_of("learning.trainer", plugin) != before

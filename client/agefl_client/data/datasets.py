@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from agefl_client.data.npz import Arrays, read_npz
 from agefl_client.data.samples import MASK, as_arrays, read_samples
 from agefl_client.randomness import draws_numbers
 from agefl_client.settings import TORCHVISION_CLASSES, Learning
+from agefl_sim.arrays import Ints
 from agefl_sim.errors import InputError
 
 SAMPLE = Path(__file__).parent / "mnist-sample.npz"
@@ -33,6 +35,12 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @cached_property
+    def classes(self) -> Ints | None:
+        """Each sample's class, if it has exactly one."""
+        is_one_class = self.labels[0].numel() == 1 and not self.labels.is_floating_point()
+        return self.labels.numpy().ravel() if is_one_class else None
 
 
 @dataclass(frozen=True)
@@ -78,10 +86,14 @@ def load_own(path: str, loss: str) -> Split:
 def from_the_user(sets: Any, settings: Learning) -> Data:
     """A training and a test set, as a pair or under their names, as in a `DatasetDict`."""
     if isinstance(sets, Mapping):
-        tests = [name for name in _TEST_SPLITS if name in sets]
+        tests = [
+            name for name in _TEST_SPLITS if name in sets and _has_labels(sets[name], settings)
+        ]
         if "train" not in sets or not tests:
             splits = ", ".join(map(str, sets))
-            raise InputError(f"it needs the splits train and test, but has {splits:.200}")
+            raise InputError(
+                f"it needs the splits train and test, with labels, but has {splits:.200}"
+            )
         sets = (sets["train"], sets[tests[0]])
     if not isinstance(sets, tuple | list) or len(sets) != 2:
         raise InputError("it must return two torch data sets: (train, test)")
@@ -100,6 +112,11 @@ def from_the_user(sets: Any, settings: Learning) -> Data:
         source=train if is_random or hasattr(train, "column_names") else None,
         is_random=is_random,
     )
+
+
+def _has_labels(dataset: Any, settings: Learning) -> bool:
+    """A benchmark such as GLUE hides its test labels, and Hugging Face then has −1 for each."""
+    return any((as_arrays([sample], settings)["y"] != -1).any() for sample in dataset)
 
 
 def _checked(arrays: Arrays, loss: str) -> Data:

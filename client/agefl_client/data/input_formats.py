@@ -67,7 +67,8 @@ def input_formats_of(
 ) -> list[InputFormat]:
     """The formats of a training set, the likeliest first.
 
-    The samples of a data set function keep their shape, and are scaled only if they are bytes.
+    The samples of a data set function are scaled only if they are bytes, and keep their shape if
+    the model takes it.
     """
     are_pixels = is_from_a_file and inputs.dtype != torch.uint8 and are_in_pixel_range(inputs)
     if inputs.dtype == torch.uint8 or (are_pixels and is_for_a_built_in):
@@ -92,6 +93,8 @@ def input_formats_of(
             layouts = (
                 [True, False] if has_channels_last or values is Values.PIXELS else [False, True]
             )
+        elif inputs.dtype == torch.uint8 and (has_channels_last or inputs.ndim == 3):
+            layouts = [False, True]
         formats += [InputFormat(values, as_images, scaling) for as_images in layouts]
     return formats
 

@@ -33,7 +33,10 @@ def numbered(labels: Arrays, loss: str) -> tuple[Arrays, NDArray[Any] | None]:
         # Postal codes, say, are names: most numbers below them would be no class at all.
         are_classes = spelt.size and spelt[0] >= 0 and spelt[-1] < 2 * len(spelt)
         if are_classes or loss == "mse" or "y_test" not in texts:
-            return texts, None
+            are_whole = all((values.astype(float) % 1 == 0).all() for values in texts.values())
+            return {
+                name: each.astype(int if are_whole else float) for name, each in texts.items()
+            }, None
     if loss == "mse":
         raise InputError("y_train holds text, but the loss mse needs numbers")
     if "y_test" not in texts:
@@ -48,12 +51,12 @@ def numbered(labels: Arrays, loss: str) -> tuple[Arrays, NDArray[Any] | None]:
 
 
 def checked_labels(labels: NDArray[Any], name: str, loss: str) -> NDArray[Any]:
-    """Classes as int64, and other targets as float32. A column of single labels is flattened."""
-    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    """Classes as int64, and other targets as float32."""
     if labels.dtype.kind not in "buif" or not np.isfinite(labels).all():
         raise InputError(f"{name} must hold real numbers, with no NaN or infinite value")
     are_whole = bool((labels == np.floor(labels.astype(float))).all())
     if loss == "cross-entropy":
+        labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
         is_a_class = ((labels >= 0) & (labels < MAX_CLASSES)) | (
             (labels == IGNORED) & (labels.ndim > 1)
         )

@@ -20,7 +20,8 @@ def partitions_of(data: Data, devices: int, settings: Learning, own: Any, seed: 
     """Each device's sample numbers. `own` is the user's function or partitioner, if any."""
     labels = data.train.labels.numpy()
     if own is None and settings.partition != "natural":
-        return partition(labels, devices, settings, seed)
+        classes = data.train.classes
+        return partition(labels if classes is None else classes, devices, settings, seed)
     with blame(f"learning.partition {settings.partition}", InputError):
         if own is None:
             return _by_owner(data, devices)

@@ -51,7 +51,8 @@ def as_arrays(samples: Sequence[Any], settings: Learning, labelled: bool = True)
     if isinstance(first, Mapping):
         columns = {"x": _column(first, "input_column", settings)}
         columns |= {"y": _column(first, "label_column", settings)} if labelled else {}
-        columns |= {name: name for name in ("owner", MASK) if name in first}
+        keys = {str(key).casefold(): key for key in first}
+        columns |= {name: keys[name] for name in ("owner", MASK) if name in keys}
     elif not isinstance(first, list | tuple) or len(first) != 2:
         raise InputError("each data set must hold (input, label) pairs, or dicts")
     arrays = {name: stacked([sample[key] for sample in samples]) for name, key in columns.items()}
@@ -71,7 +72,9 @@ def stacked(values: Sequence[Any]) -> NDArray[Any]:
         tensor = _joined(torch.stack, list(values)).detach().cpu()
         return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
     if isinstance(values[0], Image.Image):
-        images = (each.convert(_PLAIN_MODES.get(each.mode, each.mode)) for each in values)
+        modes = {_PLAIN_MODES.get(each.mode, each.mode) for each in values}
+        mode = modes.pop() if len(modes) == 1 else "RGB"
+        images = (each.convert(mode) for each in values)
         values = [np.atleast_3d(np.asarray(each)).transpose(2, 0, 1) for each in images]
     return _joined(np.asarray, values)
 
@@ -82,11 +85,13 @@ def pass_on_the_mask(model: nn.Module) -> None:
 
 
 def _tokens_and_mask(model: nn.Module, arguments: Any, options: Any) -> Any:
-    if len(arguments) != 1 or options:
-        return None
-    is_seen = (stored := arguments[0]) >= 0
-    takes_it = MASK in inspect.signature(model.forward).parameters
-    return (torch.where(is_seen, stored, -1 - stored),), {MASK: is_seen.long()} if takes_it else {}
+    stored = arguments[0] if arguments else options["input_ids"]
+    tokens = torch.where(is_seen := stored >= 0, stored, -1 - stored)
+    if len(arguments) < 2 and MASK in inspect.signature(model.forward).parameters:
+        options = {MASK: is_seen.long()} | options
+    return (
+        ((tokens, *arguments[1:]), options) if arguments else ((), options | {"input_ids": tokens})
+    )
 
 
 def _column(sample: Mapping[str, Any], key: str, settings: Learning) -> str:

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from agefl_client.protocol import State
+from agefl_client.protocol import PERSONAL, State
 from agefl_sim.errors import RunError
 
 _STRUCTURE, _RESIDUAL = "agefl.structure", "agefl.residual"
@@ -35,6 +35,18 @@ class DeviceState(NamedTuple):
         tensors = safetensors.torch.load(content)
         structure = json.loads(tensors[_STRUCTURE].numpy().tobytes())
         return cls(*(_rebuilt(part, tensors, processor) for part in structure))
+
+    def personal_values(self, model: State) -> dict[str, Tensor]:
+        """The tensors that stand in for some of the model's on this device."""
+        personal = self.trainers.get(PERSONAL, {})
+        if not isinstance(personal, Mapping) or not all(
+            name in model and isinstance(values, Tensor) and values.shape == model[name].shape
+            for name, values in personal.items()
+        ):
+            raise RunError(
+                f'config["state"]["{PERSONAL}"] must be a part of the model\'s state dict'
+            )
+        return dict(personal)
 
     def written(self) -> bytes:
         """A file's content, or nothing for an empty state.

@@ -35,7 +35,8 @@ def objective_for(loss: str | Loss, outputs: Tensor, targets: Tensor) -> Objecti
         if not isinstance(value, Tensor) or value.ndim:
             raise InputError("learning.loss must return one number for a batch, as a tensor")
         try:
-            return _class_scores(outputs, targets)._replace(loss=loss)
+            classes = targets[:, 0] if targets.shape[1:] == (1,) else targets
+            return _class_scores(outputs, classes)._replace(loss=loss)
         except InputError:
             return Objective(loss, Tensor.detach, has_accuracy=False)
     shape, fits = targets.shape[1:], outputs.shape[1:].numel() == targets.shape[1:].numel()
@@ -73,7 +74,9 @@ def _class_scores(outputs: Tensor, labels: Tensor) -> Objective:
     axes = [-1] * (given[:-1] == positions) + [1] * (given[1:] == positions)
     if not (given and axes) or labels.is_floating_point():
         wanted = ", ".join(["samples", *map(str, positions), "classes"])
-        raise InputError(f"it must give ({wanted}) scores, not shape {tuple(outputs.shape)}")
+        hint = "; store one-hot labels as class numbers, or for several labels set learning.loss = "
+        hint = f'{hint}"binary"' if len(positions) == 1 and labels.max() == 1 else ""
+        raise InputError(f"it must give ({wanted}) scores, not shape {tuple(outputs.shape)}{hint}")
     axis = axes[0] if len(positions) == 1 else axes[-1]
     if outputs.shape[axis] <= (label := int(labels.max())):
         raise InputError(

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from flwr.app import ConfigRecord
 
-from agefl_client.protocol import DEVICE_STATE
+from agefl_client.protocol import DEVICE_STATE, PERSONAL
 from agefl_client.state_stores import LOST_STATE, StateFolder
 from agefl_server.records import Reply, Settlement
 from agefl_sim.ages import Fate
@@ -75,10 +75,10 @@ class DeviceStates:
             if fate in (Fate.ABORTED, Fate.DROPPED) and versions and versions.round == job.round:
                 self.versions[job.device] = _Versions(newest=versions.before)
 
-    def newest(self) -> Iterator[tuple[int, bytes | None]]:
+    def newest(self, only_personal: bool = False) -> Iterator[tuple[int, bytes | None]]:
         """Each device that holds state, with that state if it is in the run folder."""
         for device, (version, *_) in sorted(self.versions.items()):
-            if version:
+            if version and (PERSONAL in version or not only_personal):
                 yield device, self.folder.load(device, version)
 
     def note_checkpoint(self) -> None:

@@ -9,7 +9,7 @@ from flwr.serverapp import strategy as flower
 
 from agefl_client.protocol import metrics_of
 
-DISCARDED = "discarded"
+DISCARDED = "agefl.discarded"
 """The metric that marks such a reply."""
 
 

@@ -12,6 +12,7 @@ from agefl.analysis.intervals import Interval, interval
 from agefl.results import Results
 from agefl.runfolder.csv_files import to_csv
 from agefl.runfolder.folder import Summary, write
+from agefl.runfolder.metric_columns import metric_columns
 from agefl_sim.arrays import Floats
 from agefl_sim.rounds.outcome import RoundMetrics
 
@@ -125,12 +126,13 @@ def model_tests(run: Results) -> pd.DataFrame:
     tests = rounds.assign(
         time_s=rounds["open_s"] + rounds["latency_s"], spent_j=rounds["energy_j"].cumsum()
     )
-    # The user's metrics are the first columns after agefl's own, and some may have been renamed.
-    own, after = list(own_test_metrics(run.summary)), RoundMetrics._fields[-1]
-    renamed = dict(zip(rounds.loc[:, after:].columns[1:], own, strict=False)) if own else {}
     tests = tests.dropna(subset=["accuracy", "loss"], how="all")
     shown = tests[["round", "time_s", "spent_j", "accuracy", "loss"]]
-    return shown.assign(**{name: rounds[column] for column, name in renamed.items()})
+    own = run.summary.get("test_metrics", {})
+    built_in = list(rounds.loc[:, : RoundMetrics._fields[-1]].columns) if own else []
+    columns = metric_columns([[dict.fromkeys(own, 0)]], taken=built_in)
+    names = dict(zip(own_test_metrics(run.summary), columns, strict=True))
+    return shown.assign(**{name: rounds[column] for name, column in names.items()})
 
 
 def own_test_metrics(summary: Summary) -> dict[str, float | None]:

@@ -43,6 +43,14 @@ def build_cache(
 ) -> AgeAwareCache:
     """The cache around a strategy, whose errors will name the strategy and the round."""
     refuse_if_private(strategy, tensors.changing)
+    # Without an accountant, the server clips each update again after it is decompressed.
+    if scenario.compression.name != "none" and any(
+        getattr(layer, "accountant", None) for layer in layers(strategy)
+    ):
+        raise InputError(
+            "compression.name: it can lengthen a clipped update, which a privacy accountant would "
+            "not allow for; leave out one of them"
+        )
     settings = scenario.strategy
     return AgeAwareCache(
         strategy,

@@ -74,7 +74,8 @@ class Timing(NamedTuple):
 def timing_without_training(experiment: Experiment, scenario: FederatedScenario) -> Timing:
     """The timing of a scenario in which no client trains."""
     has_partitions = scenario.network.local_data == "partition"
-    if not has_partitions and scenario.compression.name == "none":
+    is_plain = scenario.compression.name == "none" and scenario.strategy.name != "SCAFFOLD"
+    if is_plain and not has_partitions:
         return Timing(with_workload(scenario.network, _workload_of(experiment, scenario)), 1.0)
     task = build_task(experiment, scenario)
     samples = [len(partition) for partition in task.partitions] if has_partitions else None

@@ -17,7 +17,7 @@ from agefl.scenario.plugins import importable, user_modules_hidden
 from agefl.scenario.schema import FederatedScenario
 from agefl_client.data.datasets import in_a_torch_type
 from agefl_client.data.input_formats import InputFormat, Values
-from agefl_client.data.samples import as_arrays, stacked
+from agefl_client.data.samples import MASK, as_arrays, stacked
 from agefl_client.evaluation import batch_size_for
 from agefl_client.models.scores import scores_in
 from agefl_client.models.tensors import copy_of
@@ -75,10 +75,16 @@ class TrainedModel:
 
     def _as_stored(self, inputs: Any) -> Tensor:
         like = self.task.data.train.inputs
+        if isinstance(inputs, Mapping):  # of columns, as a tokenizer or a slice of a data set gives
+            rows = zip(*inputs.values(), strict=True)
+            inputs = [dict(zip(inputs, row, strict=True)) for row in rows]
         samples = list(inputs.to_numpy() if hasattr(inputs, "to_numpy") else inputs)
         if not samples:
             raise InputError("there are no samples")
-        if isinstance(samples[0], Mapping):
+        is_a_dict = isinstance(samples[0], Mapping)
+        if self.task.data.has_a_mask and not (is_a_dict and MASK in samples[0]):
+            raise InputError(f"give the tokens together with their {MASK}, as the data set does")
+        if is_a_dict:
             values = as_arrays(samples, self.task.settings, labelled=False)["x"]
         else:
             values = stacked(samples)

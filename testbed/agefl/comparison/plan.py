@@ -11,11 +11,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from agefl.analysis.comparison_tables import Member, gather
 from agefl.analysis.defaults import DEFAULT_TARGET
 from agefl.comparison.batch import PlannedRun, fill_folders
+from agefl.comparison.objects import digest_of
 from agefl.comparison.sweep import MAX_RUNS, Point, Vary, points_of
 from agefl.process.threads import cores
 from agefl.progress import if_interrupted, progress_bar
@@ -30,7 +29,7 @@ from agefl.scenario.modules import version_of_other_code
 from agefl.scenario.plugins import importable, user_modules_hidden
 from agefl.scenario.schema import IIoTScenario
 from agefl.training.agents import RoundAgent, agent_for, upper_bound
-from agefl_sim.errors import AgeflError, InputError, Note, RunError, blame
+from agefl_sim.errors import AgeflError, InputError, Note, RunError
 
 
 @dataclass
@@ -59,7 +58,9 @@ class Comparison:
             raise InputError(
                 f'{key}: an object cannot go to a Ray cluster; name it as "module:Name"'
             )
-        self.pickled = {key: _pickled(key, each) for key, each in self.experiment.objects.items()}
+        self.object_digests = {
+            key: digest_of(key, each) for key, each in self.experiment.objects.items()
+        }
         self.points = points_of(self.experiment, self.vary, self.seeds)
         self.inputs = pack(self.experiment, variants=True)
 
@@ -208,16 +209,10 @@ class Comparison:
             digest.update(
                 repr(list(map(version_of_other_code, experiment.plugin_modules))).encode()
             )
-            digest.update(b"".join(self.pickled[key] for key in sorted(experiment.objects)))
+            digest.update(b"".join(self.object_digests[key] for key in sorted(experiment.objects)))
         slug = "-".join(re.findall("[a-z0-9]+", variant.lower()))[:40] or "variant"
         return f"{slug}-{digest.hexdigest()[:10]}"
 
 
 class FailedRuns(UserWarning):
     """Some runs of a comparison failed."""
-
-
-def _pickled(key: str, plugin: Any) -> bytes:
-    """An object as it goes to a worker process. These bytes name folders, and are not stored."""
-    with blame(f"{key}: copying it for each run", InputError):
-        return cloudpickle.dumps(plugin)

@@ -28,6 +28,8 @@ _DRIVER = "Ray"
 class RayGrid(SimulatedGrid):
     """Hands the driver all of a round's messages at once."""
 
+    has_actors = True
+
     def __init__(self, driver: Worker, nodes: int) -> None:
         super().__init__(nodes)
         self.driver = driver

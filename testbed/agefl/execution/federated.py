@@ -97,7 +97,8 @@ def run_with_training(
         timing = timing_of(experiment, scenario, task, roster.samples)
         clock = clock_builder.build(timing, signals, update_bits=tensors.usual_bits)
         training = TrainingState(task, pool, batched, states, roster.with_own_data())
-        backend = DeviceBackend(roster, states, task.codec, tensors.buffers, is_simulated(grid))
+        has_actors = is_simulated(grid) or getattr(grid, "has_actors", False)
+        backend = DeviceBackend(roster, states, task.codec, tensors.buffers, has_actors)
         fleet = clock.simulator.fleet
         recorder = RunRecorder(
             scenario,

@@ -17,7 +17,8 @@ from agefl.build.trained_model import MODEL_FILE
 from agefl.runfolder.folder import Summary, write
 from agefl_client.array_records import as_record
 from agefl_client.batching import ONE_AT_A_TIME, BatchedClients
-from agefl_client.evaluation import Score, device_accuracy, evaluate, personal_values
+from agefl_client.evaluation import Score, device_accuracy, evaluate
+from agefl_client.models.tensors import as_numpy
 from agefl_client.protocol import state_of
 from agefl_client.task import Task
 from agefl_client.training.device_state import DeviceState
@@ -132,14 +133,13 @@ class TrainingState(Stateful):
         task, model = self.task, state_of(self.model)
         accuracies = np.array([device_accuracy(task, self.score, d) for d in range(task.devices)])
         accuracies[list(self.unseen)] = np.nan
-        for device, content in self.states.newest() if task.parts.trainer else ():
+        for device, content in self.states.newest(only_personal=True):
             if content is None or np.isnan(accuracies[device]):
                 accuracies[device] = np.nan
                 continue
-            state = DeviceState.read(content, torch.device("cpu")).trainers
-            if personal := personal_values(state, model):
-                score = evaluate(task, model | personal, now_s, self.pool)
-                accuracies[device] = device_accuracy(task, score, device)
+            personal = DeviceState.read(content, torch.device("cpu")).personal_values(model)
+            score = evaluate(task, model | as_numpy(personal, personal), now_s, self.pool)
+            accuracies[device] = device_accuracy(task, score, device)
         return accuracies
 
     def remove_versions(self) -> None:

@@ -18,6 +18,8 @@ from agefl_sim.state import Stateful
 # A spreadsheet would run a cell that starts like this, so it gets a leading apostrophe.
 _FORMULA = re.compile(r"^(?=\s*[=+\-@]|['\t\r])")
 _TEXT_COLUMNS = ("variant", "label", "reference", "fate", "reason", "error")
+_TEXT_BESIDE_METRICS = {"rounds": (), "updates": ("fate", "reason")}
+"""In these tables, a user's metric may have any other name."""
 # Before 3.1, pandas may lose a float's last digit by default. From 3.1, it warns of this option.
 _PANDAS = tuple(int(number) for number in pd.__version__.split(".")[:2])
 _EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
@@ -40,7 +42,7 @@ def read_csv(path: Path, rows: int | None = None) -> pd.DataFrame:
         table = pd.read_csv(
             path,
             nrows=rows,
-            dtype=dict.fromkeys(_TEXT_COLUMNS, str),
+            dtype=dict.fromkeys(_TEXT_BESIDE_METRICS.get(path.stem, _TEXT_COLUMNS), str),
             keep_default_na=False,
             na_values=[""],
             **_EXACT_FLOATS,
