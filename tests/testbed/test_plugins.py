@@ -117,7 +117,7 @@ LENGTHY_EXAMPLES = {"pretrained": pytest.mark.long}
     ],
 )
 def test_an_example_runs(example, capsys):
-    summary = runpy.run_path(example, run_name="__main__")["results"].summary
+    summary = runpy.run_path(str(example), run_name="__main__")["results"].summary
     assert capsys.readouterr().out
     if summary["kind"] == "iiot":
         assert summary["utility"] > 12
