@@ -43,6 +43,7 @@ ENCODER = 5 * (4 * 8 * 8 + 2 * 8 * 16) + 2 * 5 * 5 * 8
     [
         (encoder, ENCODER),
         (frozen_in_eval_mode, ENCODER),
+        (lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True), ENCODER),
         (lambda: nn.LSTM(8, 6, batch_first=True), 5 * 4 * 6 * (8 + 6)),
         (lambda: nn.GRU(8, 6, batch_first=True, bidirectional=True), 2 * 5 * 3 * 6 * (8 + 6)),
         (lambda: torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 3))), 5 * 8 * 3),
@@ -113,6 +114,15 @@ def test_a_buffer_that_only_the_trainer_changes_is_uploaded_and_charged():
     assert set(load_file(results.folder / "model.safetensors")["jobs"].tolist()) == {0.5}
 
 
+def test_a_buffer_that_starts_as_minus_infinity_may_change_elsewhere():
+    def trainer(model, inputs, labels, config):
+        model.mask[0] = 7
+
+    results = played(BLOBS | {"rounds": 1}, learning_model=Mixed, learning_trainer=trainer)
+    mask = load_file(results.folder / "model.safetensors")["mask"]
+    assert mask.tolist() == pytest.approx([7, 0.2, 0.3, -torch.inf])
+
+
 def test_a_frozen_parameter_that_the_trainer_changes_is_not_lost():
     def trainer(model, inputs, labels, config):
         model.body.bias.fill_(config["round"])
@@ -164,8 +174,8 @@ def of_tokens():
     ("make", "bits"),
     [
         (with_output(lambda scores, inputs: (scores, inputs)), 27 * 32),
-        (with_output(lambda scores, inputs: (inputs, scores)), 27 * 32),
-        (with_output(lambda scores, inputs: {"features": inputs, "out": scores}), 27 * 32),
+        (with_output(lambda scores, inputs: (-inputs, scores)), 27 * 32),
+        (with_output(lambda scores, inputs: {"features": -inputs, "out": scores}), 27 * 32),
         (with_output(lambda scores, inputs: SimpleNamespace(logits=scores)), 27 * 32),
         (lambda: nn.Linear(8, 3).bfloat16(), 27 * 16),
         (lambda: nn.Linear(8, 3).double(), 27 * 64),
@@ -194,6 +204,11 @@ def test_a_users_trainer_gets_parameters_that_can_be_flattened():
     def make():
         return nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten())
 
-    runner = Runner(build_model(make, (3, 3, 3), 4), torch.zeros(2, 3, 3, 3), 4, "cpu")
-    assert runner.channels_last
-    assert len(parameters_to_vector(runner.fresh(runner.tensors.initial_state).parameters())) == 112
+    def trainer(model, inputs, labels, config):
+        sizes.append(len(parameters_to_vector(model.parameters())))
+
+    sizes, images = [], [(torch.zeros(3, 3, 3), label) for label in range(4)] * 2
+    assert Runner(build_model(make, (3, 3, 3), 4), torch.zeros(2, 3, 3, 3), 4, "cpu").channels_last
+    parts = {"learning_model": make, "learning_dataset": (images, images)}
+    played(BLOBS | {"rounds": 1}, learning_trainer=trainer, **parts)
+    assert sizes == [112] * 6

@@ -72,6 +72,12 @@ def test_a_strategy_that_is_chosen_by_name_learns_and_is_not_fedavg(name, final_
     assert abs(difference).max() > 1e-3
 
 
+@pytest.mark.parametrize("name", ["FedAdam"])
+def test_an_adaptive_strategys_default_step_does_not_wreck_the_demos_cnn(name):
+    summary = played({"strategy.name": name, "scheduler.name": "fixed", "rounds": 4}).summary
+    assert summary["accuracy"] > 0.3  # A step that is too long leaves it at chance, 0.1.
+
+
 def test_a_strategy_for_trees_is_refused_with_the_reason():
     with pytest.raises(agefl.InputError, match="joins XGBoost trees"):
         played(SMALL | {"strategy.name": "FedXgbBagging"})

@@ -74,11 +74,11 @@ def test_drop_ratio_and_packets_per_joule_by_hand():
     # At 100 m the SNR is 200, so a slot carries ⌊0.39 × log2(201)⌋ = 2 packets.
     cell = {"devices": 2, "channels": 2, "max_age_slots": 1, "distance_m": 100}
     script = [
-        {"chosen": [0], "arrivals": [3, 2]},  # The queues are still empty.
-        {"chosen": [0], "arrivals": [1, 0]},  # Device 0 sends 2; 1 + 2 are dropped.
+        {"chosen": [0], "arrivals": [3, 4]},  # The queues are still empty.
+        {"chosen": [0], "arrivals": [1, 0]},  # Device 0 sends 2; 1 + 4 are dropped.
         {"chosen": [0, 1], "arrivals": [2, 0]},  # Device 0 sends 1.
     ]
     summary = played({"cell": cell, "script": script}, "iiot").summary
-    assert summary["drop_ratio"] == 3 / 8
+    assert summary["drop_ratio"] == 5 / 10
     # Four devices were chosen, empty or not, each for 2 ms at 2 W.
     assert summary["packets_per_joule"] == pytest.approx(3 / (4 * 2e-3 * 2))

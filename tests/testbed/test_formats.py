@@ -10,7 +10,10 @@ import pytest
 import agefl
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import load
+from agefl.training.agents import agent_for
+from agefl_scheduler.policy import load_policy
 from agefl_sim.errors import Note
+from agefl_sim.rounds.features import V0_FEATURES
 from tests.support import ROOT, played, same_results
 
 STORED = ROOT / "tests" / "stored" / "format-1"
@@ -74,3 +77,9 @@ def test_a_newer_format_is_refused():
     for attempt in (lambda: agefl.report("run"), lambda: load("s.toml")):
         with pytest.raises(agefl.InputError, match=r"has format 3.*upgrade agefl"):
             attempt()
+
+
+def test_a_new_policy_stores_the_names_of_its_features():
+    experiment = load("demo", {"agent": {"steps": 16, "envs": 16}})
+    Path("policy").write_bytes(next(agent_for(experiment).train()).policy.to_bytes())
+    assert load_policy("policy", "ppo").details["features"] == list(V0_FEATURES)

@@ -104,6 +104,12 @@ def test_a_file_is_checked_unless_a_later_layer_or_a_run_wrote_it():
     check({}, stored.folder / "scenario.toml")
 
 
+def test_a_run_refuses_an_ineffective_override_before_it_writes_anything():
+    with pytest.raises(agefl.InputError, match=r"selection\.count: has no effect"):
+        agefl.run(overrides={"selection.count": 2}, timing_only=True)
+    assert not Path("runs").exists()
+
+
 def compared(scenario="demo", vary=None, overrides=None):
     Comparison(load(scenario, overrides), vary or {}, seeds=1).refuse_ineffective_keys(overrides)
 
@@ -120,6 +126,11 @@ def test_a_comparison_needs_an_effect_in_just_one_of_its_runs():
         compared(own("[variants.A]\n[variants.B]\nselection.count = 2"))
     with pytest.raises(agefl.InputError, match="rounds: has no effect since every run replaces it"):
         compared(vary={"rounds": [1, 2]}, overrides={"rounds": 3})
+
+
+def test_a_files_key_that_only_one_variant_feels_may_be_made_ineffective_later():
+    file = own("strategy.rebase = false\n[variants.A]\n[variants.B]\nnetwork.model_cache = false")
+    compared(file, overrides={"network.model_cache": False})
 
 
 def test_a_training_refuses_what_only_a_run_reads():

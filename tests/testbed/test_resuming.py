@@ -114,8 +114,10 @@ def test_a_comparison_starts_a_run_again_if_it_cannot_be_resumed(interrupted):
     assert same_results("out", played(SMALL).folder)
 
 
-@pytest.mark.parametrize("reader", ["d.npz", "mine:load"])
-def test_resuming_after_the_data_was_replaced_is_refused(reader, interrupted):
+@pytest.mark.parametrize(
+    ("reader", "cause"), [("d.npz", r".*d\.npz has changed"), ("mine:load", "the data")]
+)
+def test_resuming_after_the_data_was_replaced_is_refused(reader, cause, interrupted):
     def save(seed):
         inputs, labels = np.random.default_rng(seed).normal(size=(60, 8)), np.arange(60) % 3
         np.savez("d.npz", x_train=inputs, y_train=labels, x_test=inputs, y_test=labels)
@@ -131,7 +133,7 @@ def test_resuming_after_the_data_was_replaced_is_refused(reader, interrupted):
     interrupted(experiment, after=2)
     save(1)
     os.utime("d.npz", ns=(2, 2))
-    with pytest.raises(agefl.InputError, match=r"--resume: (.*d\.npz has changed|the data)"):
+    with pytest.raises(agefl.InputError, match=f"--resume: {cause}"):
         execute(experiment, Path("out"), silent, 1)
 
 
@@ -191,6 +193,21 @@ def test_a_process_that_is_stopped_resumes_from_the_command_line(stop):
     assert not Path("out/summary.json").exists()
     assert cli("run", "--resume", "--out", "out").returncode == 0
     assert same_results("out", played(changes).folder)
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "advice"),
+    [
+        (agefl.run, {"timing_only": True}, "to carry on, run agefl run --resume --out out"),
+        (agefl.compare, {"timing_only": True, "jobs": 1}, "repeat the command with --out out"),
+        (agefl.train, {}, "cannot be resumed, but out holds its best policy"),
+    ],
+)
+def test_the_advice_after_an_interruption_suits_the_command(command, options, advice, capsys):
+    Path("mine.py").write_text("class Stop:\n def select(self, seen): raise KeyboardInterrupt")
+    with pytest.raises(KeyboardInterrupt):
+        command(overrides={"selection.name": "mine:Stop"}, out="out", **options)
+    assert advice in capsys.readouterr().err
 
 
 def test_an_interrupted_training_leaves_its_best_policy():

@@ -147,4 +147,6 @@ def test_the_api_leaves_the_callers_generators_logging_and_threads_alone():
     agefl.compare(overrides=BLOBS | {"rounds": 1}, seeds=1, jobs=1, progress=False)
     with pytest.raises(agefl.InputError):
         agefl.run(overrides=BLOBS, model=lambda: torch.nn.Linear(2, 2))
+    with pytest.raises(agefl.InputError):
+        agefl.train(overrides={"selection": {"name": "tests.plugins:Wandering", "count": 2}})
     assert state() == before

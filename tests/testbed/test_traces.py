@@ -6,7 +6,9 @@ import pytest
 import agefl
 from agefl.scenario.experiment import load
 from agefl.scenario.traces import read_traces
+from agefl.training.agents import agent_for
 from agefl_sim.errors import Note
+from agefl_sim.rounds.conditions import Measured
 from tests.support import played
 
 pytestmark = pytest.mark.filterwarnings("error::agefl_sim.errors.Note")
@@ -217,3 +219,20 @@ def test_files_are_dealt_to_the_devices_in_turn():
         {"timing_only": True, "rounds": 1, "traces": {"files": ["set"], **RATES}}
     ).decisions
     assert decisions["snr"].tolist() == pytest.approx([1, 3] * 3)
+
+
+def test_a_training_validates_on_other_stretches_than_it_trains_on(monkeypatch):
+    starts_s, unwatched = [], Measured.starts_s
+
+    def watched(*arguments):
+        starts_s.append(unwatched(*arguments))
+        return starts_s[-1]
+
+    monkeypatch.setattr(Measured, "starts_s", watched)
+    Path("day").write_text("Time,Rate\n" + "".join(f"{3600 * hour},20\n" for hour in range(24)))
+    agent = {"steps": 64, "envs": 64, "copies": 1}  # as many networks as a validation has
+    experiment = load("demo", {"traces": {"files": ["day"], **RATES}, "agent": agent})
+    next(agent_for(experiment).train())  # The first point of the curve comes before any update.
+    training, validation = starts_s
+    assert set((training // 3600).flat) == set(range(24))
+    assert not set(training.flat) & set(validation.flat)
