@@ -94,6 +94,12 @@ def unhurried(model, inputs, labels, config):
     return sgd(model, inputs, labels, config)
 
 
+def noting_its_process(model, inputs, labels, config):
+    if notes := os.environ.get("NOTES"):
+        Path(notes, f"process-{os.getpid()}").touch()
+    return sgd(model, inputs, labels, config)
+
+
 def noting_its_ray_node(model, inputs, labels, config):
     import ray
 

@@ -70,6 +70,7 @@ def test_a_misspelt_key_of_a_nodes_config_ends_the_run_and_is_shown_on_both_side
 
 def test_stock_and_warm_nodes_share_a_run_that_takes_no_other_app(processes):
     changes = ON_TIME | WITH_STATE | {"rounds": 2}
+    changes["learning.trainer"] = "tests.plugins:noting_its_process"
     run, address = listening(processes, changes)
     agefl.init("other")
     Path("other/flower_app.py").write_text(f"open({str(Path('ran').resolve())!r}, 'w')\napps = 0")
@@ -77,10 +78,12 @@ def test_stock_and_warm_nodes_share_a_run_that_takes_no_other_app(processes):
     assert processes.start("flwr", ["flwr", "run", "other", "theirs", "--stream"]).wait(60) != 0
     assert "404" in processes.log_of("flwr") or "Not Found" in processes.log_of("flwr")
 
-    node(processes, "warm", address, **DEAD_PROXY)  # It names no device, so it gets the one left.
+    # It names no device, so it gets the one left.
+    node(processes, "warm", address, NOTES=str(Path.cwd()), **DEAD_PROXY)
     supernode(processes, address, "partition-id=0")
     assert run.wait(300) == 0, processes.log_of("run")
     assert same_results("out", played(changes).folder) and not Path("ran").exists()
+    assert len(list(Path().glob("process-*"))) == 1  # The warm node did both its jobs in one.
 
 
 def test_the_documented_route_for_several_machines_admits_only_its_own_nodes(processes):
