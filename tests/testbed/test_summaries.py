@@ -13,6 +13,7 @@ import pytest
 import agefl
 from agefl import cli
 from agefl.analysis.comparison_tables import Member, gather
+from agefl.reports.bands import against_key
 from agefl.reports.comparison_headline import comparison_headline
 from agefl.reports.page import Page
 from agefl.runfolder.csv_files import read_csv, to_csv
@@ -95,6 +96,14 @@ def test_a_mean_over_fewer_seeds_says_so_wherever_it_is_shown(capsys):
     (row,) = read_csv(folder / "tables/learning.csv").itertuples()
     (mean,) = results.means.query("figure == 'time_to_target_s'").itertuples()
     assert (row.time_to_target_s_seeds, row.seeds_run) == (mean.seeds, mean.seeds_run) == (1, 4)
+
+
+def test_an_interval_is_drawn_even_if_its_neighbours_have_none():
+    means = pd.DataFrame(
+        {"k": [1, 2], "mean": 5, "low": [3, np.nan], "high": [7, np.nan], "seeds": [2, 1]}
+    ).assign(variant="A", figure="cost")
+    (axes,) = against_key(means, pd.DataFrame({"seed": [0, 1]}), "k", ["cost"]).panels
+    assert np.array(axes.collections[0].get_segments()).tolist() == [[[1, 3], [1, 7]]]
 
 
 def test_a_table_that_is_shown_in_part_says_so(capsys, monkeypatch):

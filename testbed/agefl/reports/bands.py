@@ -16,6 +16,7 @@ BANDS_CAPTION = "Means over seeds, with 95% bands, which may run past the axis."
 CURVES_CAPTION = BANDS_CAPTION + " A line covers only the span that all its seeds cover."
 _GRID_POINTS = 120
 _MARK_STYLE: dict[str, Any] = {"ha": "center", "size": 7, "bbox": {"color": "white", "pad": 0}}
+_ROOM_FOR_MARKS = (0.35, 0.12)  # on each side, in shares of the x range and of the y range
 
 
 def draw_bands(
@@ -53,14 +54,16 @@ def draw_level(
 
 def against_key(means: pd.DataFrame, runs: pd.DataFrame, key: str, metrics: Sequence[str]) -> Chart:
     """A panel for each metric, with a line for each variant over the values of a varied key."""
-    chart = Chart(len(metrics), height=2.6)
+    chart, seeds_run = Chart(len(metrics), height=2.6), runs["seed"].nunique()
     for axes, metric in zip(chart.panels, metrics, strict=True):
         rows = means[means["figure"] == metric]
         for index, (variant, line) in enumerate(rows.groupby("variant", sort=False)):
             line, style = line.sort_values(key), line_style(index)
             chart.name(str(variant), axes.plot(line[key], line["mean"], marker="o", **style)[0])
             _shade(axes, line[key], line["low"], line["high"], style["color"])
-            _mark_fewer_seeds(axes, line[key], line["mean"], line["seeds"], runs["seed"].nunique())
+            _mark_fewer_seeds(axes, line[key], line["mean"], line["seeds"], seeds_run)
+        if (rows["seeds"] < seeds_run).any():
+            axes.margins(*_ROOM_FOR_MARKS)
         if metric == "utility" and "bound" in runs and runs["bound"].notna().any():
             bounds = runs.groupby(key)["bound"].max()
             chart.name("upper bound", axes.plot(bounds, "_", color=GREY, markersize=16, mew=2)[0])
@@ -94,8 +97,14 @@ def _mark_fewer_seeds(
 
 
 def _shade(axes: Axes, x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: str) -> None:
-    """A band that leaves the scale to the lines, which a wide band would flatten."""
-    limits = axes.dataLim.frozen()
+    """A band that leaves the scale to the lines, which a wide band would flatten.
+
+    An interval whose neighbours have none would give the band no width, so it is drawn as a bar.
+    """
+    limits, (x, low, high) = axes.dataLim.frozen(), np.array([x, low, high], dtype=float)
+    is_known = np.pad(~np.isnan(low), 1)
+    alone = is_known[1:-1] & ~is_known[:-2] & ~is_known[2:]
+    axes.vlines(x[alone], low[alone], high[alone], colour, alpha=0.15, linewidth=12)
     axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
     axes.dataLim.set(limits)
     axes.autoscale_view()

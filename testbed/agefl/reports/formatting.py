@@ -102,4 +102,4 @@ def _with_margin(value: float, margin: float) -> str:
     if not 1e-9 < margin < 1e9:
         return _cell(value) + ("" if pd.isna(margin) else f" ± {margin:.2g}")
     digits = max(1 - math.floor(math.log10(margin)), 0)
-    return f"{value:.{digits}f} ± {margin:.{digits}f}"
+    return f"{value:z.{digits}f} ± {margin:.{digits}f}"

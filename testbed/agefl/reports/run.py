@@ -42,6 +42,8 @@ def fill(page: Page, results: Results) -> None:
         add_cell(page, results, decisions)
         devices = results.devices
         shown = [name for name in devices.loc[:, "pending":] if devices[name].any()]
+        if "available_share" in shown and (devices["available_share"] == 1).all():
+            shown.remove("available_share")
         if "samples" in devices and devices["samples"].any():
             shown.insert(0, "samples")
         page.table(

@@ -23,9 +23,8 @@ def training_headline(results: Results) -> list[str]:
         f"{curve[summary['best_step']]:.3f} for this policy, and {curve.iloc[-1]:.3f} at the end.",
     ]
     if share := summary.get("solver_share"):
-        lines.append(
-            f"In the final test, the guard handed {share:.0%} of the rounds to the solver."
-        )
+        handed = f"{share:.0%}" if share >= 0.01 else "under 1%"
+        lines.append(f"In the final test, the guard handed {handed} of the rounds to the solver.")
     return lines
 
 
@@ -37,7 +36,7 @@ def is_general(results: Results) -> bool:
 def validation(results: Results) -> str:
     """What the learning curve measures, in words."""
     is_cell = results.summary["kind"] == "iiot"
-    trial = "a shorter trial" if is_cell else "a trial of the network alone"
+    trial = "a shorter trial" if is_cell else "a trial without the guard,"
     if is_general(results):
         places = "cells" if is_cell else "networks"
         return f"validation: {trial} on random {places}, not on this scenario's"
