@@ -72,6 +72,8 @@ def _about_the_runs(results: Results) -> Iterator[str]:
     summary, runs = results.summary, results.results
     if summary["seeds"] > 1:
         yield f"{summary['runs']:,} runs, with {summary['seeds']} seeds each; intervals are 95%."
+    elif summary["runs"] == 1:
+        yield "One run, which gives no intervals."
     else:
         yield f"{summary['runs']:,} runs, with one seed each, which gives no intervals."
     reached = usable_metrics(runs).get("reached_target")
