@@ -13,7 +13,7 @@ DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
     "FedAvgM": {"server_momentum": 0.5},
     "FedProx": {"proximal_mu": 0.1},
     "FedAdam": {"eta": 0.01},
-    "FedAdagrad": {"eta": 0.03},
+    "FedAdagrad": {"eta": 0.01},
 }
 """For a strategy that is chosen by name, where Flower's defaults are plain FedAvg or diverge."""
 UNWEIGHTED = ("FedMedian", "FedTrimmedAvg", "Krum", "Bulyan", "QFedAvg")

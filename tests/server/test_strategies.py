@@ -17,6 +17,7 @@ OPTIONS = {
     for side in ("Client", "Server")
     for kind, norm in (("Fixed", "clipping_norm"), ("Adaptive", "initial_clipping_norm"))
 }
+OPTIONS["FedAdagrad"] = {"eta": 0.03}  # Its default suits the demo, and is slow on the small task.
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_a_strategy_that_is_chosen_by_name_learns_and_is_not_fedavg(name, final_
     assert abs(difference).max() > 1e-3
 
 
-@pytest.mark.parametrize("name", ["FedAdam"])
+@pytest.mark.parametrize("name", ["FedAdam", "FedAdagrad"])
 def test_an_adaptive_strategys_default_step_does_not_wreck_the_demos_cnn(name):
     summary = played({"strategy.name": name, "scheduler.name": "fixed", "rounds": 4}).summary
     assert summary["accuracy"] > 0.3  # A step that is too long leaves it at chance, 0.1.
