@@ -10,6 +10,7 @@ import torch
 from agefl_client.settings import RUNS_PER_GPU
 from agefl_sim.errors import InputError
 
+_WORKSPACE_VARIABLE = "CUBLAS_WORKSPACE_CONFIG"
 _SHARE_FOR_DATA = 1 / 4
 _SHARE_FOR_UPDATES = 1 / 8
 _SHARE_FOR_A_STACK = 1 / 2
@@ -34,7 +35,8 @@ def repeatable_kernels(device: str) -> Iterator[None]:
     if torch.device(device).type != "cuda" or torch.are_deterministic_algorithms_enabled():
         yield
         return
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Older torch builds ask for it.
+    was_set = _WORKSPACE_VARIABLE in os.environ
+    os.environ.setdefault(_WORKSPACE_VARIABLE, ":4096:8")  # Older torch builds ask for it.
     cudnn = torch.backends.cudnn
     memory: Any = torch.utils.deterministic  # It would fill each new tensor with NaN first.
     before = cudnn.benchmark, memory.fill_uninitialized_memory
@@ -45,6 +47,8 @@ def repeatable_kernels(device: str) -> Iterator[None]:
     finally:
         torch.use_deterministic_algorithms(False)
         cudnn.benchmark, memory.fill_uninitialized_memory = before
+        if not was_set:
+            del os.environ[_WORKSPACE_VARIABLE]
 
 
 def has_room_for_data(device: torch.device, size_bytes: int) -> bool:

@@ -54,7 +54,7 @@ def evaluate(task: Task, state: State, now_s: float, pool: Executor) -> Score:
     @torch.no_grad()
     def batch_from(start: int) -> _Batch:
         stored, targets = stored_inputs[start : start + size], test.labels[start : start + size]
-        inputs = task.collect(stored, np.full(len(stored), now_s), start)
+        inputs = task.preparation.collected(stored, np.full(len(stored), now_s), start)
         forward = runner.forward(runner.loaded(values).eval(), start)
         with blame(f"learning.model {task.settings.model}"):
             outputs = forward(runner.cast(inputs).to(runner.device)).cpu()

@@ -2,24 +2,21 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from agefl_client import accelerator
-from agefl_client.compression import Codec, Compressor
+from agefl_client.compression import Codec
 from agefl_client.data import datasets
-from agefl_client.data.augmentation import crop_and_flip
 from agefl_client.data.buffer import fill_buffer
-from agefl_client.data.drift import rotate
 from agefl_client.data.input_formats import InputFormat, input_formats_of, note_any_guess
 from agefl_client.data.partitions import partitions_of
+from agefl_client.data.preparation import Preparation
 from agefl_client.data.samples import pass_on_the_mask
 from agefl_client.models.cnn import CNN
 from agefl_client.models.mlp import MLP
@@ -27,34 +24,20 @@ from agefl_client.models.resnet import ResNet18
 from agefl_client.models.runner import Runner, build_model
 from agefl_client.models.tensors import tensors_by_name
 from agefl_client.models.workload import train_cycles
+from agefl_client.parts import Parts
 from agefl_client.protocol import Assignment, State
 from agefl_client.randomness import seeded
 from agefl_client.settings import Compression, Learning
 from agefl_client.training.job import LocalJob, Trained
-from agefl_client.training.objectives import Loss, objective_for
-from agefl_client.training.sgd import Trainer, sgd
+from agefl_client.training.objectives import objective_for
+from agefl_client.training.sgd import sgd
 from agefl_sim.arrays import Floats, Ints
 from agefl_sim.errors import InputError, Note, RunError, blame
-from agefl_sim.seeds import derive, stream
+from agefl_sim.seeds import derive
 
 _MODELS = {"cnn": CNN, "mlp": MLP, "resnet18": ResNet18}
 _TRAINER_SETTINGS = ("epochs", "batch_size", "momentum", "weight_decay")
 _UNCOMPRESSED = Compression()
-
-
-@dataclass(frozen=True)
-class Parts:
-    """The user's own functions and objects; each that is left out is the built-in one."""
-
-    dataset: Any = None
-    partition: Any = None
-    model: Callable[..., nn.Module] | None = None
-    loss: Loss | None = None
-    metrics: Callable[[Tensor, Tensor], Mapping[str, Any]] | None = None
-    augment: Callable[[Tensor], Tensor] | None = None
-    trainer: Trainer | None = None
-    drift: Callable[[Tensor, Tensor], Tensor] | None = None
-    compressor: Compressor | None = None
 
 
 class Task:
@@ -86,9 +69,6 @@ class Task:
     ) -> None:
         self.settings, self.parts, self.devices, self.seed = settings, parts, devices, seed
         accelerator.require(settings.device)
-        self.drift = parts.drift
-        if settings.drift_deg_per_s:
-            self.drift = partial(rotate, deg_per_s=settings.drift_deg_per_s)
         self.own_data = own_data
         with blame(f"the node's data set {own_data}", InputError):
             own = datasets.load_own(own_data, settings.loss) if own_data else None
@@ -209,25 +189,8 @@ class Task:
             stored, labels = (
                 each.index_select(0, samples) for each in (split.inputs, split.labels)
             )
-        inputs = runner.cast(self.collect(stored, stamps_s, seed)).to(runner.device)
-        return self._augmented(inputs, seed, epoch), labels.to(runner.device)
-
-    def _augmented(self, inputs: Tensor, seed: int, epoch: int) -> Tensor:
-        if self.settings.augment in (None, "none"):
-            return inputs
-        with blame(f"learning.augment {self.settings.augment}", InputError):
-            if self.parts.augment is None:
-                if self.training_set.labels.ndim > 2:
-                    raise InputError("it would move each image away from its pixels' labels")
-                rng = stream(seed, "augment", epoch)
-                return crop_and_flip(inputs, rng, self.input_format.black)
-            with seeded(derive(seed, "augment", epoch)):
-                augmented = torch.cat(
-                    [*map(self.parts.augment, inputs.split(self.settings.batch_size))]
-                )
-            if len(augmented) != len(inputs):
-                raise InputError("it must return as many samples as it was given")
-            return augmented
+        inputs = runner.cast(self.preparation.collected(stored, stamps_s, seed)).to(runner.device)
+        return self.preparation.augmented(inputs, labels, seed, epoch), labels.to(runner.device)
 
     def _fit_the_model(self) -> Runner:
         """Build the model for the first format of the samples that it takes."""
@@ -245,15 +208,16 @@ class Task:
             except InputError as refusal:
                 refusals.append(str(refusal))
                 continue
-            self._augmented(runner.sample.clone(), self.seed, 0)
+            self.preparation.augmented(runner.sample.clone(), self.training_set.labels, 0, 0)
             if file:
                 note_any_guess(inputs, input_format, file)
             return runner
         raise InputError("\nAlso tried: ".join(list(dict.fromkeys(refusals))[:2]))
 
     def _runner_for(self, input_format: InputFormat) -> Runner:
-        self.input_format, stored = input_format, self.training_set.inputs
-        sample = self.collect(stored[np.arange(2) % len(stored)], np.zeros(2))
+        self.preparation = Preparation(input_format, self.settings, self.parts)
+        stored = self.training_set.inputs
+        sample = self.preparation.collected(stored[np.arange(2) % len(stored)], np.zeros(2))
         shape, make = tuple(sample.shape[1:]), self.parts.model
         culprit = f"learning.model {self.settings.model}, on samples of shape {shape}"
         if not sample.is_floating_point():
@@ -287,14 +251,3 @@ class Task:
         if self.parts.drift or not accelerator.has_room_for_data(device, split.inputs.nbytes):
             return split
         return datasets.Split(split.inputs.to(device), split.labels.to(device))
-
-    def collect(self, stored: Tensor, times_s: Floats, seed: int = 0) -> Tensor:
-        """Some stored samples, as they were when they were collected."""
-        inputs = self.input_format.apply(stored)
-        if self.drift is None:
-            return inputs
-        own = self.parts.drift
-        culprit = f"learning.drift {self.settings.drift}" if own else "learning.drift_deg_per_s"
-        with seeded(seed) if own else nullcontext(), blame(culprit, InputError):
-            drifted = self.drift(inputs.clone(), torch.from_numpy(times_s))
-            return drifted.to(inputs.dtype).reshape(inputs.shape)

@@ -12,9 +12,10 @@ import agefl
 from agefl.comparison import batch
 from agefl.scenario.experiment import load
 from agefl_client import accelerator
+from agefl_client.parts import Parts
 from agefl_client.protocol import Assignment
 from agefl_client.settings import Learning
-from agefl_client.task import Parts, Task
+from agefl_client.task import Task
 from agefl_client.training.stack import Stack
 from agefl_sim.errors import Note
 

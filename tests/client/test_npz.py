@@ -6,8 +6,9 @@ import torch
 from torch import nn
 
 import agefl
+from agefl_client.parts import Parts
 from agefl_client.settings import Learning
-from agefl_client.task import Parts, Task
+from agefl_client.task import Task
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 16, 16), dtype=np.uint8)
 LABELS = np.arange(12) % 3
@@ -23,7 +24,7 @@ def task_for(changes, model=None):
 
 def as_the_model_sees_it(task):
     return [
-        (task.input_format.apply(split.inputs), split.labels)
+        (task.preparation.input_format.apply(split.inputs), split.labels)
         for split in (task.data.train, task.data.test)
     ]
 

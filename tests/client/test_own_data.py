@@ -11,8 +11,9 @@ from torch import nn
 import agefl
 from agefl_client.data.augmentation import crop_and_flip
 from agefl_client.models.resnet import ResNet18
+from agefl_client.parts import Parts
 from agefl_client.settings import Learning
-from agefl_client.task import Parts, Task
+from agefl_client.task import Task
 from tests.plugins import blobs, linear
 from tests.support import BLOBS, played
 
@@ -93,7 +94,7 @@ def test_a_hugging_face_data_set_on_disk_is_read_like_an_npz_file_and_split_by_a
         task_of(parts=parts, dataset="mine:pets", label_column="kind"),
         task_of(parts={"model": None}, dataset="d.npz"),
     )
-    inputs = [task.input_format.apply(task.data.train.inputs) for task in (ours, files)]
+    inputs = [task.preparation.input_format.apply(task.data.train.inputs) for task in (ours, files)]
     assert torch.equal(*inputs) and ours.data.train.labels.equal(files.data.train.labels)
     assert [part.tolist() for part in ours.partitions] == [[0, 1], [2, 3, 4, 5], list(range(6, 12))]
 

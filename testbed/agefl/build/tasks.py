@@ -49,7 +49,8 @@ def build_task(
 ) -> "Task":
     """A task whose model is known to fit its data. A node is told the `classes` by the server."""
     parts = find_parts(experiment, scenario)
-    from agefl_client.task import Parts, Task
+    from agefl_client.parts import Parts
+    from agefl_client.task import Task
 
     return Task(
         scenario.learning,

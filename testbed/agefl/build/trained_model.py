@@ -53,8 +53,8 @@ class TrainedModel:
     def module(self) -> nn.Module:
         """A copy that scales a batch of whole-numbered pixels by itself."""
         model, task = copy_of(self.model), self.task
-        if task.input_format.values is Values.PIXELS:
-            scale = partial(_scaled, task.input_format, task.runner.float_type)
+        if task.preparation.input_format.values is Values.PIXELS:
+            scale = partial(_scaled, task.preparation.input_format, task.runner.float_type)
             model.register_forward_pre_hook(scale)
         return model
 
@@ -64,7 +64,7 @@ class TrainedModel:
         task, outputs = self.task, []
         with blame("predict", InputError):
             for stored in self._as_stored(inputs).split(batch_size_for(task)):
-                batch = task.runner.cast(task.input_format.apply(stored))
+                batch = task.runner.cast(task.preparation.input_format.apply(stored))
                 outputs.append(scores_in(self.model(batch), task.classes))
         joined = torch.cat(outputs)
         joined = joined.float() if joined.dtype == torch.bfloat16 else joined
