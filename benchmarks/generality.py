@@ -96,27 +96,30 @@ def cell(count=None, selector="random", cost=None, model="cnn", **network):
     return {"network": network, "selection": selection, "cost": cost or {}, "learning.model": model}
 
 
-LOSSY, OFFLINE = {"loss_rate": 0.12, "loss_threshold_db": 4}, {"online_s": 60, "offline_s": 50}
-# Changes to the preset `cell`, each with and without power control. They were written down after
-# the solver, the policy for cells and its guard were tuned. Run them only to report.
+LOSSY, OFFLINE = {"loss_rate": 0.07, "loss_threshold_db": 6}, {"online_s": 45, "offline_s": 30}
+COLLECTING = {"local_data": "buffer", "request_gap_s": 4}
+# Changes to the preset `cell`, each with and without power control. Neither the solver, the policy
+# for cells nor its guard was tuned on them. Run them only to report.
 HELD_OUT_CELLS = [
-    cell(15, cell_radius_m=420),
-    cell(6, model="mlp", cell_radius_m=330),
-    cell(devices=9, selector="all", cell_radius_m=650),
-    cell(devices=33, selector="all", bandwidth_hz=1.4e7),
-    cell(7, "best-channel", devices=50, fading="rician", cost={"energy_weight": 7}),
-    cell(9, "round-robin", devices=45, speed_m_s=4, fading_correlation=0.5, downlink_bps=5e7),
-    cell(devices=22, selector="all", cost={"latency_weight": 0.5, "age_weight": 0.03}),
-    cell(12, "proportional-fair", devices=70, cost={"energy_weight": 55}),
-    cell(8, **LOSSY),
-    cell(devices=16, selector="all", loss_threshold_db=9, max_age_s=18),
-    cell(14, **OFFLINE),
-    cell(devices=19, selector="all", online_s=25, offline_s=10, request_gap_s=3),
-    cell(deadline_s=0.8),
-    cell(devices=26, selector="all", deadline_s=3, max_age_s=35, model_cache=False),
-    cell(6, "oldest", devices=28, local_data="buffer", deadline_s=4, request_gap_s=6, max_age_s=30),
-    cell(deadline_s=1.8, **LOSSY, **OFFLINE),
-    cell(9, devices=30, deadline_s=5, model="mlp", cost={"energy_weight": 2}, **LOSSY, **OFFLINE),
+    cell(18, cell_radius_m=380),
+    cell(5, model="mlp", cell_radius_m=460),
+    cell(devices=7, selector="all", cell_radius_m=720),
+    cell(devices=41, selector="all", bandwidth_hz=1.8e7),
+    cell(8, "best-channel", devices=64, fading="rician", cost={"energy_weight": 12}),
+    cell(11, "round-robin", devices=37, speed_m_s=8, fading_correlation=0.7, downlink_bps=3e7),
+    cell(devices=17, selector="all", cost={"latency_weight": 0.4, "age_weight": 0.2}),
+    cell(14, "proportional-fair", devices=85, cost={"energy_weight": 40}),
+    cell(13, **OFFLINE),
+    cell(devices=23, selector="all", online_s=18, offline_s=14, request_gap_s=2),
+    cell(deadline_s=0.65),
+    cell(devices=30, selector="all", deadline_s=2.4, max_age_s=28, model_cache=False),
+    cell(12, **LOSSY),
+    cell(devices=14, selector="all", loss_threshold_db=11, max_age_s=24, deadline_s=3.5),
+    cell(deadline_s=1.4, **LOSSY, **OFFLINE),
+    cell(7, devices=36, deadline_s=6, model="mlp", cost={"energy_weight": 3}, **LOSSY, **OFFLINE),
+    cell(8, "oldest", devices=34, deadline_s=3.2, max_age_s=40, **COLLECTING),
+    cell(devices=11, selector="all", deadline_s=2.6, max_age_s=22, **COLLECTING),
+    cell(5, devices=20, **COLLECTING, **OFFLINE),
 ]
 CELL_ROUNDS = 300
 SHAPES = (  # devices, channels, arrival rate, threshold

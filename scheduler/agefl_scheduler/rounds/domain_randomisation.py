@@ -68,7 +68,7 @@ def random_cell(sampler: ScenarioSampler, devices: int, selected: int) -> tuple[
         values |= MACRO_CELL | {"noise_w": None, "noise_dbm_hz": -174, "distance_m": None}
         values |= {"cell_radius_m": between(150, 800), "shadowing_db": usually(8.0, between(1, 10))}
         values |= {"power_w": usually(0.2, between(0.02, 1))}
-    if usually(True, False, odds=0.65):  # Data is stored, and rounds mostly follow at once.
+    if usually(True, False):  # Data is stored, and rounds mostly follow at once.
         samples = between(20, 800) * np.array(usually([1] * devices, between(0.3, 2, devices), 0.7))
         values |= {"local_data": "partition", "buffer_samples": samples.round().tolist()}
         values |= {"request_gap_s": usually(0.0, basic.request_gap_s, odds=0.7)}
@@ -86,6 +86,10 @@ def random_cell(sampler: ScenarioSampler, devices: int, selected: int) -> tuple[
     job_s = float(np.mean(fleet.download_s + cycles / fleet.max_cpu_hz + upload_s))
     values |= {"deadline_s": usually(math.inf, job_s * between(1, 6), odds=0.45)}
     values |= {"max_age_s": usually(math.inf, basic.max_age_s)}
+    # A job in a cell often takes millijoules, so energy counts only under a far larger weight.
+    cost = cost.model_copy(
+        update={"energy_weight": usually(cost.energy_weight, between(2, 100), 0.7)}
+    )
     return Network.parse(values), cost
 
 

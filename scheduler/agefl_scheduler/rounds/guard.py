@@ -4,7 +4,8 @@ A policy's actions plan for jobs that end by the close, and its reward lets it g
 So it is trusted only with rounds in which nearly every device can be on time and has been served.
 Even there, it may give up only on a device that would be late with an equal split of the band.
 Nor may it save energy by a power so low that the loss threshold takes the upload.
-Outside basic networks it is also not trusted where energy is dear, since it has learnt to hurry.
+Outside basic networks it is also not trusted where energy is dear, or where data that waits in a
+buffer grows dearly old. In trials on random cells, the solver was clearly cheaper there.
 """
 
 from dataclasses import dataclass
@@ -24,7 +25,8 @@ _BEHIND_SHARE = 0.25
 """The policy may leave up to this share of the active devices behind, for a short while."""
 _USUAL_MISSING_SHARE = 0.5
 _DEAR_ENERGY_SHARE = 0.2
-"""Of the cost of a round at top speed. From there on, the policy for cells falls behind."""
+_DEAR_IDLE_AGE_SHARE = 0.3
+"""Of the cost of a round at top speed: its energy, and an age as long as a device's idle time."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Guarded:
     def needs_solver(self, seen: Observation) -> Bools:
         """Whether any of the reasons in this module's description holds."""
         may_be_late = (seen.fleet.close_after > 0) | self._is_crowded(seen)
-        return may_be_late | _has_fallen_behind(seen) | self._is_energy_dear(seen)
+        return may_be_late | _has_fallen_behind(seen) | self._is_a_hard_cell(seen)
 
     def _follow_policy(self, seen: Observation) -> Decision:
         policy = self.policy
@@ -60,12 +62,15 @@ class Guarded:
         np.maximum(power, 0, out=power, where=seen.fleet.loss_threshold[..., None] > 0)
         return decode(action, seen, jobs, policy.fixed)
 
-    def _is_energy_dear(self, seen: Observation) -> Bools:
+    def _is_a_hard_cell(self, seen: Observation) -> Bools:
         is_cell = ~seen.fleet.is_basic
         if not is_cell.any():
             return is_cell
         terms = Terms(seen, planning.jobs_at_top_speed(seen, self.policy.fixed))
-        return is_cell & (terms.energy_share > _DEAR_ENERGY_SHARE)
+        idle_age_share = seen.fleet.age_weight * terms.idle_s / terms.unit_cost
+        collects = highest(seen.fleet.collects_while_idle)
+        ages_dearly = collects & (idle_age_share > _DEAR_IDLE_AGE_SHARE)
+        return is_cell & ((terms.energy_share > _DEAR_ENERGY_SHARE) | ages_dearly)
 
     def _is_crowded(self, seen: Observation) -> Bools:
         """Whether the active devices could not all be on time even on their mean channels."""
