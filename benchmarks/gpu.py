@@ -26,4 +26,4 @@ if __name__ == "__main__":
     print(torch.cuda.get_device_name(), "with torch", torch.__version__, flush=True)
     tests = Path(__file__).parents[1] / "tests" / "gpu"
     subprocess.run([sys.executable, "-m", "pytest", "-q", "-s", tests], check=True)
-    compare_all(CASES, "cuda")
+    compare_all(CASES, "cuda", "batched")

@@ -53,7 +53,7 @@ def command_for(program, job, out):
         "scheduler.name": "fixed",
         "learning.device": job["processor"],
     }
-    if program == "batched" or job["processor"] != "cpu":
+    if program == "batched":
         settings["learning.backend"], program = "batched", "local"
     if job["model"] != "cnn":
         settings |= {"learning.model": f"work:{job['model']}", "learning.dataset": "work:datasets"}
@@ -88,7 +88,7 @@ def ratios(theirs, ours, column):
     return f"{median(each):5.2f}× ({min(each):.2f} to {max(each):.2f})"
 
 
-def compare(name, case, processor, repeats):
+def compare(name, case, processor, our_program, repeats):
     """Print a case's table, and return the sides that ended far from agefl's accuracy."""
     model, devices, rounds, every, sides = case
     job = {
@@ -99,7 +99,7 @@ def compare(name, case, processor, repeats):
         "cores": cores(),
         "processor": processor,
     }
-    sides = {"agefl": ("local", False)} | sides
+    sides = {"agefl": (our_program, False)} | sides
     results = {side: [] for side in sides}
     for _ in range(repeats):
         for side, (program, tuned) in sides.items():
@@ -121,17 +121,17 @@ def compare(name, case, processor, repeats):
     ]
 
 
-def compare_all(cases, processor):
+def compare_all(cases, processor, our_program):
     """Run the cases that the command line names."""
     repeats, words = int(sys.argv[1]) if sys.argv[1:] else 3, " ".join(sys.argv[2:])
     astray = {
         name: sides
         for name, case in cases.items()
-        if words in name and (sides := compare(name, case, processor, repeats))
+        if words in name and (sides := compare(name, case, processor, our_program, repeats))
     }
     if astray:
         sys.exit(f"These sides did not reach agefl's accuracy: {astray}")
 
 
 if __name__ == "__main__":
-    compare_all(CASES, "cpu")
+    compare_all(CASES, "cpu", "local")

@@ -19,6 +19,7 @@ TOOLS = "sh cat id stat rm install useradd setpriv echo"
 SYSTEM_FILES = ["/etc/passwd", "/etc/group", "/etc/login.defs"]
 LEFT_OUT = ["*agefl*", "ray", "triton", "mypy*", "*-stubs", "networkx", "sympy/*/tests"]
 LEFT_OUT += ["pandas/tests", "scipy/*/tests", "torch/include", "nvidia/*/include"]
+LEFT_OUT += ["transformers*", "tokenizers*", "datasets*", "flwr_datasets*", "hf_xet*", "pyarrow*"]
 """From site-packages: the checkout, which the Dockerfile installs, and what a run does not need.
 
 Some storage drivers look at every file in each step of a build.
