@@ -1,6 +1,7 @@
 """Tests of a model on the server's test set."""
 
 import math
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import NamedTuple
 
@@ -83,24 +84,21 @@ def evaluate(task: Task, state: State, now_s: float, pool: Executor) -> Score:
     )
 
 
-def device_accuracy(task: Task, score: Score, device: int) -> float:
-    """The accuracy on a device's own test samples, or else on its own mix of classes."""
-    train, test, own = task.data.train, task.data.test, task.partitions[device]
-    if not task.objective.has_accuracy:
-        return math.nan
-    if task.settings.partition == "natural" and test.owners is not None:
-        assert train.owners is not None
-        weights = 1.0 * (test.owners == train.owners[own[0]])
-    elif train.classes is not None and test.classes is not None:
-        # A negative label marks a sample that has none, under a loss of the user's own.
-        held, labels = train.classes[own].clip(min=-1) + 1, test.classes.clip(min=-1) + 1
-        weights = (
-            np.bincount(held, minlength=labels.max() + 1)[labels] / np.bincount(labels)[labels]
-        )
-        weights[labels == 0] = 0
-    else:
-        return math.nan
-    return float(weights @ score.right / total) if (total := weights @ score.counted) else math.nan
+def device_accuracies(task: Task, score: Score, devices: Iterable[int]) -> list[float]:
+    """For some devices, the accuracy on their own test samples, or else on their mix of classes."""
+    train, test = task.data.train, task.data.test
+    by_owner = task.settings.partition == "natural" and test.owners is not None
+    held, tested = (train.owners, test.owners) if by_owner else (train.classes, test.classes)
+    if not task.objective.has_accuracy or held is None or tested is None:
+        return [math.nan for _ in devices]
+    # A group is an owner or a class. Each training sample counts as its group's mean test sample.
+    groups = np.unique(np.concatenate([held, tested]), return_inverse=True)[1]
+    held, tested = np.split(groups, [len(held)])
+    sizes = np.bincount(tested, minlength=groups.max() + 1).clip(min=1)
+    right = (np.bincount(tested, score.right, len(sizes)) / sizes)[held]
+    counted = (np.bincount(tested, score.counted, len(sizes)) / sizes)[held]
+    parts = (task.partitions[device] for device in devices)
+    return [right[own].sum() / (counted[own].sum() or math.nan) for own in parts]
 
 
 def _own_metrics(task: Task, outputs: Tensor) -> dict[str, float]:

@@ -5,8 +5,10 @@ new version. The server names the version that each job starts from, and the oth
 still ask for. See `backends/device_states.py` in the server.
 """
 
+import shutil
 import zlib
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -51,6 +53,13 @@ class StateFolder:
             if other.stem not in keep:
                 other.unlink()
         file.write_bytes(content)
+
+    def remove_versions(self) -> None:
+        """Remove every device's subfolder, and this folder too if nothing else is in it."""
+        for versions in self.path.glob("[0-9]*/"):
+            shutil.rmtree(versions)
+        with suppress(OSError):
+            self.path.rmdir()
 
 
 @dataclass(frozen=True)

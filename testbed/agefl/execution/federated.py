@@ -79,10 +79,8 @@ def run_with_training(
 
     if scenario.stop_at_accuracy and not task.objective.has_accuracy:
         raise InputError(f"stop_at_accuracy: there is no accuracy under the loss {learning.loss}")
-    tensors, states = (
-        task.runner.tensors,
-        DeviceStates(checkpoints.folder.absolute() / STATE_FOLDER),
-    )
+    tensors = task.runner.tensors
+    states = DeviceStates(checkpoints.folder.absolute() / STATE_FOLDER)
     cache = build_cache(scenario, strategy, tensors)
     with worker_pool(workers) as pool, repeatable_kernels(learning.device):
         batched = BatchedClients(task) if is_batched else None
@@ -114,4 +112,4 @@ def run_with_training(
         checkpoints.restore_and_track(state, recorder.tables.flush, states.note_checkpoint)
         run_rounds(training.model, clock=clock, backend=backend, cache=cache, recorder=recorder)
         recorder.finish()
-        training.remove_versions()
+        states.folder.remove_versions()  # With its summary written, the run will never resume.

@@ -82,7 +82,7 @@ class RunRecorder(Stateful):
         """Complete the tables, and write the models and the summary."""
         scenario, training = self.scenario, self.training
         self.tables.flush()
-        accuracies = training.device_accuracies(self.tables.last_close_s) if training else None
+        accuracies = training.accuracy_by_device(self.tables.last_close_s) if training else None
         summary: Summary = {
             "kind": scenario.kind,
             "seed": scenario.seed,

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import shutil
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
@@ -17,7 +16,7 @@ from agefl.build.trained_model import MODEL_FILE
 from agefl.runfolder.folder import Summary, write
 from agefl_client.array_records import as_record
 from agefl_client.batching import ONE_AT_A_TIME, BatchedClients
-from agefl_client.evaluation import Score, device_accuracy, evaluate
+from agefl_client.evaluation import Score, device_accuracies, evaluate
 from agefl_client.models.tensors import as_numpy
 from agefl_client.protocol import state_of
 from agefl_client.task import Task
@@ -128,10 +127,10 @@ class TrainingState(Stateful):
             return None
         return f"training diverged: {symptom}; lower learning.learning_rate or the strategy's rate"
 
-    def device_accuracies(self, now_s: float) -> Floats:
+    def accuracy_by_device(self, now_s: float) -> Floats:
         """Each device's accuracy under the final model, with any personal values in its state."""
         task, model = self.task, state_of(self.model)
-        accuracies = np.array([device_accuracy(task, self.score, d) for d in range(task.devices)])
+        accuracies = np.array(device_accuracies(task, self.score, range(task.devices)))
         accuracies[list(self.unseen)] = np.nan
         for device, content in self.states.newest(only_personal=True):
             if content is None or np.isnan(accuracies[device]):
@@ -139,16 +138,8 @@ class TrainingState(Stateful):
                 continue
             personal = DeviceState.read(content, torch.device("cpu")).personal_values(model)
             score = evaluate(task, model | as_numpy(personal, personal), now_s, self.pool)
-            accuracies[device] = device_accuracy(task, score, device)
+            accuracies[[device]] = device_accuracies(task, score, [device])
         return accuracies
-
-    def remove_versions(self) -> None:
-        """Once the summary is written, no run will go back to an earlier state."""
-        folder = self.states.folder.path
-        for versions in [path for path in folder.glob("*") if path.is_dir()]:
-            shutil.rmtree(versions)
-        if folder.exists() and not any(folder.iterdir()):
-            folder.rmdir()
 
     def finish(self, folder: Path) -> Summary:
         """Write the models and what the user's trainer kept, and return the metrics of learning."""
