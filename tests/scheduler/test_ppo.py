@@ -95,6 +95,7 @@ def test_a_policy_reads_the_features_that_it_names():
         cost([*names[:-1], "battery"])
 
 
+@pytest.mark.slow
 def test_one_seed_trains_one_policy_that_decides_alike_in_a_new_process():
     for out in "ab":
         agefl.train(

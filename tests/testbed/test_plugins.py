@@ -116,6 +116,7 @@ LENGTHY_EXAMPLES = {"pretrained": pytest.mark.long}
         for path in sorted((ROOT / "examples").glob("*.py"))
     ],
 )
+@pytest.mark.slow
 def test_an_example_runs(example, capsys):
     summary = runpy.run_path(str(example), run_name="__main__")["results"].summary
     assert capsys.readouterr().out
@@ -125,6 +126,7 @@ def test_an_example_runs(example, capsys):
         assert summary["used"] > 1 and (summary["timing_only"] or summary["accuracy"] > 0.6)
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_loads_torch_itself_is_seeded():
     source = "import torch\nclass Mine:\n def __init__(self): self.x = 1 + torch.rand(1).item()\n"
     Path("mine.py").write_text(source + " def decide(self, seen): return self.x, 1e9, 8e5")

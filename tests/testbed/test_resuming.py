@@ -186,6 +186,7 @@ def stopped(arguments, once, stop):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_process_that_is_stopped_resumes_from_the_command_line(stop):
     with_test_plugins()
     changes = STATEFUL | {"rounds": 80}
@@ -210,6 +211,7 @@ def test_the_advice_after_an_interruption_suits_the_command(command, options, ad
     assert advice in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_interrupted_training_leaves_its_best_policy():
     assert (
         stopped(["train", "iiot", "--out", "out"], "out/policy.safetensors", signal.SIGINT) == 130

@@ -13,6 +13,7 @@ from tests.support import CASES, LATE, SMALL, cli, played, same_results, without
 QUICK = {"timing_only": True, "progress": False}
 
 
+@pytest.mark.slow
 def test_a_bare_run_learns_digits_and_its_scenario_repeats_it():
     done = cli("run")
     (folder,) = Path("runs").iterdir()
