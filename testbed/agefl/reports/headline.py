@@ -6,6 +6,7 @@ from agefl.reports.comparison_headline import comparison_headline, reproduction_
 from agefl.reports.training_headline import training_headline
 from agefl.results import Results
 from agefl.runfolder.folder import Summary
+from agefl.scenario.experiment import OBJECT_PREFIX
 
 _METRICS_SHOWN = 4
 _FATES = {
@@ -49,7 +50,8 @@ def _federated_run(summary: Summary) -> list[str]:
     if summary["timing_only"]:
         result = f"Simulated the timing of {span}, with no training."
     else:
-        result = f"Reached {_score(summary)} on {summary['dataset']} after {span}."
+        data = "your data" if summary["dataset"].startswith(OBJECT_PREFIX) else summary["dataset"]
+        result = f"Reached {_score(summary)} on {data} after {span}."
     ending = _ENDINGS.get(summary.get("ended_by", ""), "")
     fates = [f"{count:,} {_FATES[fate]}" for fate, count in summary["fates"].items() if count]
     lines = [

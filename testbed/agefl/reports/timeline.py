@@ -23,7 +23,7 @@ _FATES = {
     "failed": ("v", RED),
     "lost": ("P", RED),
     "dropped": ("<", RED),
-    "discarded": ("*", RED),
+    "discarded": ("d", RED),
     "pending": (">", GREY),
 }
 
