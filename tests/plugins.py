@@ -35,6 +35,10 @@ def with_dropout():
     return nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.3), nn.Linear(16, 3))
 
 
+def jittered(batch):
+    return batch + torch.randn_like(batch)
+
+
 def jittery(model, inputs, labels, config):
     time.sleep(random.SystemRandom().random() / 200)
     return sgd(model, inputs, labels, config)

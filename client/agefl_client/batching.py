@@ -11,7 +11,7 @@ from flwr.app import Context, Message
 from agefl_client import accelerator, protocol
 from agefl_client.app import error_reply
 from agefl_client.jobs import ReceivedJob
-from agefl_client.protocol import ASSIGNMENT, State
+from agefl_client.protocol import Assignment, State
 from agefl_client.task import Task
 from agefl_client.training.job import LocalJob, Trained
 from agefl_client.training.sgd import StepSettings
@@ -60,10 +60,13 @@ class BatchedClients(Stateful):
         self.updates_may_stay = has_room and self.task.codec is None
         most_bytes = accelerator.bytes_for_a_stack(runner.device)
         group, group_bytes = list[Message](), 0.0
-        for message in sorted(messages, key=_samples_in, reverse=True):
+        sizes = [Assignment.of(message.content).buffer_samples for message in messages]
+        for samples, message in sorted(
+            zip(sizes, messages, strict=True), key=lambda pair: -pair[0]
+        ):
             sent = protocol.config_of(message.content).get("batch_size")
             batch_size = sent if isinstance(sent, int) else self.task.settings.batch_size
-            job_bytes = self.footprint.bytes_of(_samples_in(message), batch_size)
+            job_bytes = self.footprint.bytes_of(samples, batch_size)
             if group and group_bytes + job_bytes > most_bytes:
                 yield group
                 group, group_bytes = [], 0.0
@@ -100,7 +103,7 @@ class BatchedClients(Stateful):
         if self.footprint is None:
             return None
         try:
-            stack = Stack(self.task.runner, jobs, self.task.objective.loss)
+            stack = Stack(self.task.runner, jobs, self.task, self.task.objective.loss)
             stack.train()
             results = stack.results(self.updates_may_stay)
         except torch.OutOfMemoryError:
@@ -118,8 +121,3 @@ class BatchedClients(Stateful):
         if obstacle not in self.obstacles:
             self.obstacles.add(obstacle)
             warnings.warn(f"jobs are trained one at a time, since {obstacle}", Note, stacklevel=1)
-
-
-def _samples_in(message: Message) -> int:
-    content: Any = message.content
-    return content[ASSIGNMENT]["buffer_samples"]

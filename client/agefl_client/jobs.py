@@ -20,14 +20,14 @@ from agefl_sim.errors import RunError
 from agefl_sim.seeds import derive, stream
 
 _MOST_WORK = 1e15
-_MODEL, _METRICS = "arrays", "metrics"
+_METRICS = "metrics"
 
 
 class ReceivedJob:
     """The job in a train message's content, whose model is `start`, with its device's state."""
 
     def __init__(self, task: Task, content: Any, context: Context, start: State) -> None:
-        assignment = Assignment(**dict(content[protocol.ASSIGNMENT].items()))
+        assignment = Assignment.of(content)
         self.task, processor = task, task.runner.device
         self.stored = JobsState(content, context, assignment.device, assignment.round)
         state, self.residual = DeviceState.read(self.stored.load(), processor)
@@ -52,7 +52,7 @@ class ReceivedJob:
             if all(isinstance(each, int | float) for each in value.values()):
                 metrics |= {f"{name}_{key}": each for key, each in value.items()}
                 continue
-            if name in (_MODEL, _METRICS):
+            if name in (protocol.MODEL, _METRICS):
                 raise RunError(f"the trainer's tensors need another name than {name}")
             tensors = {str(key): torch.as_tensor(each) for key, each in value.items()}
             records[name] = as_record(as_numpy(tensors, tensors))
@@ -63,7 +63,9 @@ class ReceivedJob:
         state = DeviceState(self.job.config["state"], self.residual)
         content = state.written()
         records |= self.stored.save(content, bool(state.personal_values(self.job.start)))
-        return RecordDict({_MODEL: record_of(arrays), _METRICS: MetricRecord(reported), **records})
+        return RecordDict(
+            {protocol.MODEL: record_of(arrays), _METRICS: MetricRecord(reported), **records}
+        )
 
     def _update_in(self, trained: Trained) -> tuple[dict[str, Array], float, Metrics]:
         """The model's arrays as they travel, their bits, and the metrics of the change."""

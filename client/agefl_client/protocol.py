@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+MODEL = "arrays"
+"""The key under which Flower's strategies send the model."""
 ASSIGNMENT = "assignment"
 """The key of the `Assignment` in a train message."""
 TASK = "task"
@@ -50,6 +52,16 @@ class Assignment(NamedTuple):
     collect_period_s: float
     scripted_epochs: int  # 0 unless a script sets them
 
+    def packed(self) -> dict[str, Any]:
+        """For a `ConfigRecord`. Flower checks each entry slowly, so there is only one."""
+        return {"values": list(map(float, self))}
+
+    @classmethod
+    def of(cls, content: Any) -> "Assignment":
+        """The assignment in a train message's content."""
+        pairs = zip(cls.__annotations__.values(), content[ASSIGNMENT]["values"], strict=True)
+        return cls(*[kind(value) for kind, value in pairs])
+
 
 def view(array: Any) -> NDArray[Any]:
     """A read-only view of a Flower `Array`.
@@ -86,8 +98,8 @@ def _flowers_class(name: str) -> type:
 
 def model_key_of(content: Any) -> str:
     """The key of the model in a message's content: Flower's usual one, or the first record's."""
-    keys = keys_of(content, "ArrayRecord")
-    return "arrays" if "arrays" in keys else keys[0]
+    is_usual = isinstance(content.get(MODEL), _flowers_class("ArrayRecord"))
+    return MODEL if is_usual else keys_of(content, "ArrayRecord")[0]
 
 
 def arrays_of(content: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -126,8 +126,6 @@ class Task:
         settings, own = self.settings, self.partitions[assignment.device]
         seed = derive(self.seed, "job", assignment.device, assignment.round)
         buffer = fill_buffer(assignment, len(own), self.seed)
-        draw = partial(self._draw, own[buffer.places], buffer.stamps_s, seed)
-        redraw = draw if settings.augment or self._has_random_data else None
 
         decay = settings.learning_rate_decay ** (assignment.round - 1)
         config = {key: getattr(settings, key) for key in _TRAINER_SETTINGS}
@@ -139,29 +137,38 @@ class Task:
             if not isinstance(epochs, int | float) or epochs < 1 or epochs % 1:
                 raise RunError(f"the strategy sent {epochs!r} epochs, not a whole number from 1")
             config["epochs"] = int(epochs)
-        return LocalJob(start, *draw(0), config, min(len(buffer.places), len(own)), redraw)
+        distinct = min(len(buffer.places), len(own))
+        return LocalJob(start, own[buffer.places], buffer.stamps_s, config, distinct)
+
+    @property
+    def redraws(self) -> bool:
+        """Whether a job's samples differ from epoch to epoch."""
+        return self.settings.augment not in (None, "none") or self._has_random_data
+
+    def draw(self, jobs: Sequence[LocalJob], epoch: int) -> tuple[Tensor, Tensor]:
+        """The inputs and labels of some jobs, one after the other, where the model is."""
+        if len(jobs) > 1 and (self.redraws or self.parts.drift):  # Each draws from its own seed.
+            inputs, labels = zip(*(self.draw([job], epoch) for job in jobs), strict=True)
+            return torch.cat(inputs), torch.cat(labels)
+        numbers = np.concatenate([job.numbers for job in jobs])
+        stamps_s = np.concatenate([job.stamps_s for job in jobs])
+        return self._draw(numbers, stamps_s, jobs[0].config["seed"], epoch)
 
     def train(self, job: LocalJob) -> Trained:
         """Train one job, on the calling thread."""
         settings, runner, seed = self.settings, self.runner, job.config["seed"]
+        inputs, labels = self.draw([job], 0)
         if self.parts.trainer is None:
             model = runner.loaded(runner.values_of(job.start)).train()
+            redraw = partial(self.draw, [job]) if self.redraws else None
             with blame(f"learning.model {settings.model}"):
-                forward = runner.forward(model, seed)
-                metrics = sgd(
-                    model,
-                    job.inputs,
-                    job.labels,
-                    job.config,
-                    forward,
-                    self.objective.loss,
-                    job.redraw,
-                )
+                forward, loss = runner.forward(model, seed), self.objective.loss
+                metrics = sgd(model, inputs, labels, job.config, forward, loss, redraw)
         else:
             model = runner.fresh(job.start).train()
             with seeded(seed), blame(f"learning.trainer {settings.trainer}"):
                 config = dict(job.config)
-                returned = self.parts.trainer(model, job.inputs, job.labels, config)
+                returned = self.parts.trainer(model, inputs, labels, config)
                 job.config["state"] = config["state"]  # It may have put a new dict there.
                 metrics = {
                     name: value if isinstance(value, Mapping) else float(value)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from agefl_client.protocol import arrays_of, metrics_of
+from agefl_client.protocol import arrays_of
 from agefl_sim.ages import Fate
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, MutableMapping, Sequence
+    from collections.abc import Mapping, Sequence
 
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
     from flwr.serverapp import Grid
@@ -57,13 +57,10 @@ class Reply(NamedTuple):
     job: JobId
     started_on: ArrayRecord
     """The model that the job was sent."""
+    metrics: dict[str, Any]
+    """The client's, if it sent any, and those that the clock adds."""
     content: RecordDict | None = None
     failure: str | None = None
-
-    @property
-    def metrics(self) -> MutableMapping[str, Any]:
-        """The client's metrics, if it sent any."""
-        return metrics_of(self.content) if self.content else {}
 
     @property
     def arrays(self) -> ArrayRecord:

@@ -61,16 +61,15 @@ def test_no_tensor_of_a_job_is_on_the_wrong_device(monkeypatch, memory_bytes, op
     assert task._training_set_at_hand.inputs.device.type == data_is_on
     with FakeTensorMode(allow_non_fake_inputs=True):
         jobs = jobs_of(task)
-        stack = Stack(task.runner, jobs, task.objective.loss)
+        stack = Stack(task.runner, jobs, task, task.objective.loss)
         stack.train()
         assert stack.steps.device.type == "cpu" and stack.loss_sums.device == GPU
         # One job by itself gets as far as reading its loss, which a fake tensor does not hold.
         with pytest.raises(agefl.RunError, match=DataDependentOutputException.__name__):
             task.train(jobs[0])
+        stack.inputs = stack.inputs.cpu()
         with pytest.raises(RuntimeError, match="device"):
-            Stack(
-                task.runner, [jobs[0]._replace(inputs=jobs[0].inputs.cpu())], task.objective.loss
-            ).train()
+            stack.train()
 
 
 def test_apples_gpu_is_a_device_like_any_other(monkeypatch):

@@ -79,14 +79,28 @@ def runner_of(model):
     return Runner(model, torch.randn(2, 8), 3, "cpu")
 
 
+class Samples:
+    """Stands in for a task."""
+
+    redraws = False
+    generator = torch.Generator().manual_seed(0)
+    inputs, labels = torch.randn(99, 8, generator=generator), torch.arange(99) * 7 % 3
+
+    def __init__(self, runner):
+        self.runner = runner
+
+    def draw(self, jobs, epoch):
+        numbers = np.concatenate([job.numbers for job in jobs])
+        return self.runner.cast(self.inputs[numbers]), self.labels[numbers]
+
+
 def job_of(runner, samples, seed=0, **config):
-    inputs, labels = torch.randn(samples, *runner.sample.shape[1:]), torch.randint(3, (samples,))
-    config = CONFIG | {"seed": seed} | config
-    return LocalJob(runner.tensors.initial_state, inputs, labels, config, samples)
+    numbers, config = 20 * seed + np.arange(samples), CONFIG | {"seed": seed} | config
+    return LocalJob(runner.tensors.initial_state, numbers, np.zeros(samples), config, samples)
 
 
 def stacked(runner, jobs):
-    stack = Stack(runner, jobs, nn.functional.cross_entropy)
+    stack = Stack(runner, jobs, Samples(runner), nn.functional.cross_entropy)
     stack.train()
     return stack.results(may_stay=False)
 
@@ -104,10 +118,10 @@ def test_a_stack_trains_each_job_as_if_it_were_alone(name, sizes, mu):
     for seed, (samples, epochs) in enumerate(sizes):
         job = job_of(runner, samples, seed, epochs=epochs, **{"proximal-mu": mu})
         start = {key: values + seed % 2 for key, values in job.start.items()}
-        jobs.append(job._replace(inputs=job.inputs.double(), start=start))
+        jobs.append(job._replace(start=start))
     for job, result in zip(jobs, stacked(runner, jobs), strict=True):
         alone = runner.fresh(job.start).train()
-        metrics = sgd(alone, job.inputs, job.labels, job.config, runner.forward(alone, 0))
+        metrics = sgd(alone, *Samples(runner).draw([job], 0), job.config, runner.forward(alone, 0))
         assert result.metrics == pytest.approx(metrics, rel=1e-5)
         assert result.state.keys() == job.start.keys()
         for key, values in result.state.items():
@@ -147,6 +161,7 @@ class OwnSettings(FedAvg):
         WITH_LATE_UPDATES | {"strategy.name": "DampedAvg"},
         {"network.buffer_samples": [64, 17, 40, 64, 5, 33], "strategy.name": "FedAvgM"},
         {"strategy.name": "FedMedian"},
+        {"learning": {"augment": "tests.plugins:jittered", "epochs": 3, "batch_size": 24}},
         WITH_LATE_UPDATES | {"strategy.name": "SCAFFOLD", "learning.epochs": 2},
         WITH_LATE_UPDATES | {"compression": {"name": "top-k", "ratio": 0.3}},
         {"strategy.name": OwnSettings},
@@ -264,10 +279,10 @@ def test_a_stack_that_runs_out_of_memory_loses_no_job(monkeypatch):
     assert set(results.updates["fate"]) == {"on_time"}
 
 
-def test_a_job_that_diverges_spoils_no_other_in_its_stack():
+def test_a_job_that_diverges_spoils_no_other_in_its_stack(monkeypatch):
     runner = runner_of(MODELS["BatchNorm"]())
-    jobs = [job_of(runner, 8) for _ in range(3)]
-    jobs[1].inputs[0, 0] = torch.nan
+    jobs = [job_of(runner, 8, seed) for seed in range(3)]
+    monkeypatch.setattr(Samples, "inputs", Samples.inputs.index_fill(0, torch.tensor(20), np.nan))
     losses = [each.metrics["train_loss"] for each in stacked(runner, jobs)]
     assert np.isnan(losses).tolist() == [False, True, False]
 

@@ -25,7 +25,7 @@ def update(device, round, start, end, examples=100):
     content = RecordDict(
         {"arrays": model(end), "metrics": MetricRecord({"num-examples": examples})}
     )
-    return Reply(JobId(device, device, round), model(start), content)
+    return Reply(JobId(device, device, round), model(start), dict(content["metrics"]), content)
 
 
 def round_four(fates, inner=None, **rule):

@@ -28,7 +28,8 @@ def after_a_round(cache, model, updates, weights, round=1):
         Reply(
             JobId(device, device, round),
             model,
-            RecordDict({"a": arrays, "m": MetricRecord({"num-examples": weight, "norm_bit": 1})}),
+            {"num-examples": weight, "norm_bit": 1},
+            RecordDict({"a": arrays, "m": MetricRecord()}),
         )
         for device, (arrays, weight) in enumerate(zip(updates, weights, strict=True))
     ]

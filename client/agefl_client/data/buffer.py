@@ -1,5 +1,6 @@
 """A device's FIFO data buffer, rebuilt for each job from where its collection stands."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +40,20 @@ def fill_buffer(assignment: Assignment, partition_size: int, seed: int) -> Buffe
 
 def draw(size: int, first: int, count: int, seed: int, device: int) -> Ints:
     """`count` places from position `first` on, in an endless series of shuffles of a partition."""
+    block_size = size * max(_BLOCK_SAMPLES // size, 1)
+    block, offset = divmod(first, block_size)
+    blocks = range(block, block + (offset + count - 1) // block_size + 1)
+    shuffled = _small_block if size <= _BLOCK_SAMPLES else _block
+    return np.concatenate([shuffled(size, seed, device, b) for b in blocks])[
+        offset : offset + count
+    ]
+
+
+def _block(size: int, seed: int, device: int, number: int) -> Ints:
+    """As many shuffles of a partition as fit into `_BLOCK_SAMPLES`, and at least one."""
     shuffles = np.tile(np.arange(size), (max(_BLOCK_SAMPLES // size, 1), 1))
-    block, offset = divmod(first, shuffles.size)
-    blocks = range(block, block + (offset + count - 1) // shuffles.size + 1)
-    series = [stream(seed, "source", device, b).permuted(shuffles, axis=1).ravel() for b in blocks]
-    return np.concatenate(series)[offset : offset + count]
+    return stream(seed, "source", device, number).permuted(shuffles, axis=1).ravel()
+
+
+_small_block = lru_cache(maxsize=2048)(_block)
+"""A block mostly serves several jobs of its device. These take at most 16 MB."""

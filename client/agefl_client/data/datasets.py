@@ -13,7 +13,7 @@ from torch import Tensor
 
 from agefl_client.data.downloads import from_torchvision
 from agefl_client.data.input_formats import are_in_pixel_range
-from agefl_client.data.labels import checked_labels, numbered
+from agefl_client.data.labels import as_text, checked_labels, numbered
 from agefl_client.data.npz import Arrays, read_npz
 from agefl_client.data.samples import MASK, as_arrays, read_samples
 from agefl_client.randomness import draws_numbers
@@ -177,7 +177,7 @@ def _as_names(owners: NDArray[Any] | None) -> NDArray[Any] | None:
     """Owners as numbers where they spell them, so that "10" comes after "9", and else as text."""
     if owners is None or owners.dtype.kind not in "SU":
         return None if owners is None else owners.ravel()
-    names = np.char.strip(np.char.decode(owners) if owners.dtype.kind == "S" else owners).ravel()
+    names = as_text(owners).ravel()
     try:
         return names.astype(np.int64)
     except (ValueError, OverflowError):

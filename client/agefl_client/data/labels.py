@@ -13,6 +13,14 @@ from agefl_sim.errors import InputError
 MAX_CLASSES = 1_000_000
 
 
+def as_text(values: NDArray[Any]) -> NDArray[Any]:
+    """Bytes or any other values as text, with no spaces around it."""
+    is_bytes = values.dtype.kind == "S"
+    return np.char.strip(
+        np.char.decode(values, "utf-8", "replace") if is_bytes else values.astype(str)
+    )
+
+
 def numbered(labels: Arrays, loss: str) -> tuple[Arrays, NDArray[Any] | None]:
     """Text labels as the numbers that they spell, or else as their places among the class names.
 
@@ -21,12 +29,7 @@ def numbered(labels: Arrays, loss: str) -> tuple[Arrays, NDArray[Any] | None]:
     """
     if not any(values.dtype.kind in "SU" for values in labels.values()):
         return labels, None
-    texts = {
-        name: np.char.strip(np.char.decode(values, "utf-8", "replace"))
-        if values.dtype.kind == "S"
-        else np.char.strip(values.astype(str))
-        for name, values in labels.items()
-    }
+    texts = {name: as_text(values) for name, values in labels.items()}
     with suppress(ValueError):
         texts = {name: values.astype(float) for name, values in texts.items()}
         spelt = np.unique(texts["y_train"])

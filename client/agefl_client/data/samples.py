@@ -51,8 +51,7 @@ def as_arrays(samples: Sequence[Any], settings: Learning, labelled: bool = True)
     if isinstance(first, Mapping):
         columns = {"x": _column(first, "input_column", settings)}
         columns |= {"y": _column(first, "label_column", settings)} if labelled else {}
-        keys = {str(key).casefold(): key for key in first}
-        columns |= {name: keys[name] for name in ("owner", MASK) if name in keys}
+        columns |= {name: key for name in ("owner", MASK) if (key := _key_of(first, [name]))}
     elif not isinstance(first, list | tuple) or len(first) != 2:
         raise InputError("each data set must hold (input, label) pairs, or dicts")
     arrays = {name: stacked([sample[key] for sample in samples]) for name, key in columns.items()}
@@ -94,12 +93,17 @@ def _tokens_and_mask(model: nn.Module, arguments: Any, options: Any) -> Any:
     )
 
 
+def _key_of(sample: Mapping[str, Any], names: Sequence[str]) -> str | None:
+    """The first of some names that a sample has, in any letter case."""
+    keys = {str(key).casefold(): key for key in sample}
+    found = (name if name in sample else keys.get(name.casefold()) for name in names)
+    return next(filter(None, found), None)
+
+
 def _column(sample: Mapping[str, Any], key: str, settings: Learning) -> str:
     named = getattr(settings, key)
-    by_lower_case = {str(name).casefold(): name for name in sample}
-    for name in [named] if named else _USUAL_COLUMNS[key]:
-        if name in sample or name.casefold() in by_lower_case:
-            return name if name in sample else by_lower_case[name.casefold()]
+    if column := _key_of(sample, [named] if named else _USUAL_COLUMNS[key]):
+        return column
     raise InputError(
         f"its samples have the columns {', '.join(map(str, sample)):.200}; set learning.{key} to "
         "one of them"

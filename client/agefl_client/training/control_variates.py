@@ -21,17 +21,6 @@ def corrections(config: Mapping[str, Any]) -> dict[str, Tensor]:
     return {name: values - own.get(name, 0) for name, values in servers.items()}
 
 
-def renewed(
-    config: Mapping[str, Any], starts: Mapping[str, Tensor], ends: Mapping[str, Tensor], steps: int
-) -> dict[str, Tensor]:
-    """The device's new control variate, or nothing if the strategy sent none."""
-    length = steps * config["learning_rate"]
-    return {
-        name: (starts[name] - ends[name].detach()) / length - correction
-        for name, correction in corrections(config).items()
-    }
-
-
 def kept(config: Mapping[str, Any], own: dict[str, Tensor]) -> dict[str, Any]:
     """Put a new control variate into the device's state, and return it as a trainer would."""
     if not own:

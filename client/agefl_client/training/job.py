@@ -1,32 +1,30 @@
 """A job as its client sees it, before and after training."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flwr.app import Array
-from torch import Tensor
 
 from agefl_client.protocol import State
+from agefl_sim.arrays import Floats, Ints
 
 Metrics = dict[str, Any]
 """What a trainer returns: numbers, and dicts of tensors that travel beside the model."""
-Redraw = Callable[[int], tuple[Tensor, Tensor]]
-"""Gives a job's inputs and labels for an epoch, where augmentation makes them differ."""
 CLIPPING_NORM = "clipping_norm"
 """The setting with which client-side privacy limits the length of a job's change."""
 
 
 class LocalJob(NamedTuple):
-    """All that training needs. The samples are where the model is."""
+    """All that training needs. `Task.draw` gives its samples."""
 
     start: State
-    inputs: Tensor
-    labels: Tensor
+    numbers: Ints
+    """Its samples' places in the training set."""
+    stamps_s: Floats
+    """When each was collected."""
     config: dict[str, Any]
     """The settings that a trainer is given."""
     distinct_samples: int
     """The update's weight. A partition that is smaller than the buffer fills it with repeats."""
-    redraw: Redraw | None = None
 
 
 class InAStack(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,12 +11,15 @@ from torch.optim.sgd import sgd as torchs_sgd
 
 from agefl_client.protocol import CONTROL
 from agefl_client.training import control_variates
-from agefl_client.training.job import Metrics, Redraw
+from agefl_client.training.job import Metrics
 from agefl_client.training.objectives import Loss
+from agefl_sim.arrays import Ints
 from agefl_sim.seeds import stream
 
 Trainer = Callable[[nn.Module, Tensor, Tensor, Mapping[str, Any]], Metrics | None]
 """Trains a model in place on a buffer's inputs and labels, and returns its metrics."""
+Redraw = Callable[[int], tuple[Tensor, Tensor]]
+"""Gives a job's inputs and labels for an epoch, where augmentation makes them differ."""
 
 
 class StepSettings(NamedTuple):
@@ -83,6 +87,20 @@ class Descent(NamedTuple):
                 maximize=False,
             )
 
+    def control_variate(self, steps: int, settings: StepSettings) -> list[Tensor]:
+        """Under SCAFFOLD, one model's new cᵢ after its last step; otherwise empty."""
+        length = steps * settings.learning_rate
+        return [
+            (start - end.detach()) / length - correction
+            for start, end, correction in zip(
+                self.anchors, self.parameters, self.corrections, strict=False
+            )
+        ]
+
+    def of_rows(self, rows: Any) -> "Descent":
+        """The tensors of some models of a stack."""
+        return Descent(*([tensor[rows] for tensor in kind] for kind in self))
+
 
 def sgd(
     model: nn.Module,
@@ -99,32 +117,35 @@ def sgd(
     by_name = control_variates.corrections(config)
     corrections = [by_name[name] for name in trained] if by_name else []
     descent, losses = Descent.starting_at([*trained.values()], corrections, settings), []
-    for batch, targets in minibatches(inputs, labels, config, redraw):
-        loss = loss_of(forward(batch), targets)
-        descent.step(loss, settings)
-        losses.append(loss.detach())
-    starts = dict(zip(trained, descent.anchors, strict=False))
-    control = control_variates.renewed(config, starts, trained, len(losses))
+    cuts = minibatch_cuts(len(labels), config)
+    for epoch, order in enumerate(epoch_orders(len(labels), config)):
+        if epoch and redraw:
+            inputs, labels = redraw(epoch)
+        shuffled = (each[order] if epoch else each for each in (inputs, labels))
+        for batch, targets in zip(*(each.tensor_split(cuts) for each in shuffled), strict=True):
+            loss = loss_of(forward(batch), targets)
+            descent.step(loss, settings)
+            losses.append(loss.detach())
+    control = dict(zip(trained, descent.control_variate(len(losses), settings), strict=False))
     return {
         "train_loss": torch.stack(losses).mean().item(),
         **control_variates.kept(config, control),
     }
 
 
-def minibatches(
-    inputs: Tensor, labels: Tensor, config: Mapping[str, Any], redraw: Redraw | None
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """The inputs and labels of each step of a job, through all its epochs."""
-    size, order = config["batch_size"], torch.arange(len(labels))
-    # A last batch of one sample, which BatchNorm cannot take, joins the batch before it.
-    cuts = list(range(size, len(labels) - (size > 1), size))
-    shuffled = inputs, labels  # A buffer is in random order to begin with.
+def epoch_orders(samples: int, config: Mapping[str, Any]) -> Iterator[Ints]:
+    """The order of a job's samples in each epoch. A buffer is in random order to begin with."""
+    order = np.arange(samples)
     for epoch in range(config["epochs"]):
-        if epoch > 0:
-            order = order[stream(config["seed"], "epoch", epoch).permutation(len(labels))]
-            inputs, labels = redraw(epoch) if redraw else (inputs, labels)
-            shuffled = inputs[order], labels[order]
-        yield from zip(*(each.tensor_split(cuts) for each in shuffled), strict=True)
+        if epoch:
+            order = order[stream(config["seed"], "epoch", epoch).permutation(samples)]
+        yield order
+
+
+def minibatch_cuts(samples: int, config: Mapping[str, Any]) -> list[int]:
+    """Where an epoch is cut. A last lone sample, which BatchNorm cannot take, is not cut off."""
+    size = config["batch_size"]
+    return list(range(size, samples - (size > 1), size))
 
 
 def _dense_gradient(parameter: Tensor) -> Tensor:

@@ -10,8 +10,10 @@ sees exactly the samples that it would see in a job by itself.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, pairwise
+from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
@@ -23,8 +25,9 @@ from agefl_client.stacked_arrays import StackedArray
 from agefl_client.training import control_variates
 from agefl_client.training.job import CLIPPING_NORM, InAStack, LocalJob, Trained
 from agefl_client.training.objectives import Loss
-from agefl_client.training.sgd import Descent, StepSettings, minibatches
+from agefl_client.training.sgd import Descent, StepSettings, epoch_orders, minibatch_cuts
 from agefl_client.training.stacked_updates import UpdateRows
+from agefl_sim.arrays import Ints
 from agefl_sim.errors import RunError
 
 Rows = slice | list[int]
@@ -35,18 +38,29 @@ _COPIES_OF_ACTIVATIONS = 2
 """Those that the forward pass keeps, and their gradients."""
 
 
+class Source(Protocol):
+    """Where jobs' samples come from: a `Task`."""
+
+    @property
+    def redraws(self) -> bool:
+        """Whether a job's samples differ from epoch to epoch."""
+
+    def draw(self, jobs: Sequence[LocalJob], epoch: int) -> tuple[Tensor, Tensor]:
+        """The inputs and labels of some jobs, one after the other, where the model is."""
+
+
 class Stack:
     """Jobs with the same `StepSettings`. They are cheapest in the order of their sizes."""
 
-    def __init__(self, runner: Runner, jobs: Sequence[LocalJob], loss_of: Loss) -> None:
-        self.loss_of = loss_of
+    def __init__(
+        self, runner: Runner, jobs: Sequence[LocalJob], source: Source, loss_of: Loss
+    ) -> None:
+        self.source, self.loss_of = source, loss_of
         self.runner, self.jobs, self.settings = runner, jobs, StepSettings.of(jobs[0].config)
+        self.inputs, self.labels = source.draw(jobs, 0)
         self.model = runner.own_copy().train()
         self.starts = runner.tensors.stacked([job.start for job in jobs], runner.device)
-        self.tensors = {
-            name: start.clone(memory_format=torch.contiguous_format)
-            for name, start in self.starts.items()
-        }
+        self.tensors = {name: self._laid_out(start) for name, start in self.starts.items()}
         trained = [self.tensors[name] for name in runner.tensors.trained]
         by_job = [control_variates.corrections(job.config) for job in jobs]
         names = runner.tensors.trained if self.settings.has_control_variates else []
@@ -64,8 +78,9 @@ class Stack:
             Exception: Whatever torch raises for a model that `vmap` cannot run.
         """
         self.model.zero_grad()
-        for rows, inputs, labels in _joint_minibatches(self.jobs):
-            self._step(rows, inputs, labels)
+        for rows, places in self._joint_minibatches():
+            picked = torch.from_numpy(places).to(self.runner.device, non_blocking=True)
+            self._step(rows, self.inputs[picked], self.labels[picked])
             if any(parameter.grad is not None for parameter in self.model.parameters()):
                 raise RunError("it uses a parameter through a reference of its own, as in a list")
 
@@ -98,14 +113,48 @@ class Stack:
         return results
 
     def _new_control_variate(self, row: int) -> dict[str, Tensor]:
-        starts, ends = (
-            {name: each[row] for name, each in tensors.items()}
-            for tensors in (self.starts, self.tensors)
-        )
-        return control_variates.renewed(self.jobs[row].config, starts, ends, int(self.steps[row]))
+        values = self.descent.of_rows(row).control_variate(int(self.steps[row]), self.settings)
+        return dict(zip(self.runner.tensors.trained, values, strict=True))
+
+    def _laid_out(self, start: Tensor) -> Tensor:
+        return start.clone(memory_format=torch.contiguous_format)
+
+    def _joint_minibatches(self) -> Iterator[tuple[Rows, Ints]]:
+        """Each step's jobs, with a row of places in `inputs` for each.
+
+        An epoch's odd last minibatch waits until no job has a full one.
+        """
+        ends = np.cumsum([len(job.numbers) for job in self.jobs]).tolist()
+        queues = [self._minibatches(*each) for each in zip(self.jobs, ends, strict=True)]
+        heads = {row: next(queue) for row, queue in enumerate(queues)}
+        while heads:
+            by_size = defaultdict(list)
+            for row, places in heads.items():
+                by_size[len(places)].append(row)
+            full = by_size.get(self.jobs[0].config["batch_size"])
+            for rows in [full] if full else by_size.values():
+                is_a_run = rows[-1] - rows[0] + 1 == len(rows)
+                places = np.array([heads[row] for row in rows])
+                yield slice(rows[0], rows[-1] + 1) if is_a_run else rows, places
+                for row in rows:
+                    if (head := next(queues[row], None)) is None:
+                        del heads[row]
+                    else:
+                        heads[row] = head
+
+    def _minibatches(self, job: LocalJob, end: int) -> Iterator[Ints]:
+        """The places of each step of a job, whose samples are those just before `end`."""
+        size = len(job.numbers)
+        bounds = [0, *minibatch_cuts(size, job.config), size]
+        for epoch, order in enumerate(epoch_orders(size, job.config)):
+            if epoch and self.source.redraws:
+                own = slice(end - size, end)
+                self.inputs[own], self.labels[own] = self.source.draw([job], epoch)
+            places = order + (end - size)
+            yield from (places[first:last] for first, last in pairwise(bounds))
 
     def _step(self, rows: Rows, inputs: Tensor, labels: Tensor) -> None:
-        descent = Descent(*([tensor[rows] for tensor in kind] for kind in self.descent))
+        descent = self.descent.of_rows(rows)
         parameters = [each.requires_grad_() for each in descent.parameters]
         buffers = [buffer[rows] for buffer in self.buffers]
         with self.runner.repeatable(next(self._seeds)):
@@ -130,26 +179,6 @@ class Stack:
         own = dict(zip([*names.trained, *names.buffers], [*parameters, *buffers], strict=True))
         scores = scores_in(functional_call(self.model, own, (inputs,)), self.runner.classes)
         return self.loss_of(scores, labels), [own[name] for name in names.buffers]
-
-
-def _joint_minibatches(jobs: Sequence[LocalJob]) -> Iterator[tuple[Rows, Tensor, Tensor]]:
-    """The steps of a stack. An epoch's odd last minibatch waits until no job has a full one."""
-    queues = [minibatches(job.inputs, job.labels, job.config, job.redraw) for job in jobs]
-    heads = {row: next(queue) for row, queue in enumerate(queues)}
-    while heads:
-        by_size = defaultdict(list)
-        for row, (_, labels) in heads.items():
-            by_size[len(labels)].append(row)
-        full = by_size.get(jobs[0].config["batch_size"])
-        for rows in [full] if full else by_size.values():
-            inputs, labels = map(torch.stack, zip(*(heads[row] for row in rows), strict=True))
-            is_a_run = rows[-1] - rows[0] + 1 == len(rows)
-            yield slice(rows[0], rows[-1] + 1) if is_a_run else rows, inputs, labels
-            for row in rows:
-                if head := next(queues[row], None):
-                    heads[row] = head
-                else:
-                    del heads[row]
 
 
 class Footprint:

@@ -71,7 +71,7 @@ class DeviceBackend:
     def _addressed(self, job: Job) -> Job:
         # A strategy's messages share one RecordDict, so each device gets a copy.
         assert job.assignment is not None
-        extras = {ASSIGNMENT: ConfigRecord(job.assignment._asdict()), TASK: self.roster.task}
+        extras = {ASSIGNMENT: ConfigRecord(job.assignment.packed()), TASK: self.roster.task}
         travels = self.has_actors or self.roster.plays_any(job.id.device)
         extras |= self.states.records_for(job.id.device, travels)
         content = RecordDict({**job.instruction.content, **extras})
@@ -83,4 +83,6 @@ class DeviceBackend:
             reason = no_reply_within(timeout_s)
         else:
             reason = "; one says: ".join(["it has no working node", *self._node_errors[:1]])
-        return Reply(job=job.id, started_on=arrays_of(job.instruction.content), failure=reason)
+        return Reply(
+            job=job.id, started_on=arrays_of(job.instruction.content), metrics={}, failure=reason
+        )

@@ -53,14 +53,14 @@ class GridBackend:
         """An ordinary Flower node is not told what became of its update."""
 
     def _reply(self, job: Job, message: Message) -> Reply:
-        reply = Reply(job=job.id, started_on=arrays_of(job.instruction.content))
+        reply = Reply(job=job.id, started_on=arrays_of(job.instruction.content), metrics={})
         if message.has_error():
             error = message.error
             return reply._replace(failure=error.reason or f"the node reported error {error.code}")
-        content = message.content
-        if not keys_of(content, "ArrayRecord") or len(keys_of(content, "MetricRecord")) != 1:
+        content, keys = message.content, keys_of(message.content, "MetricRecord")
+        if len(keys) != 1 or not keys_of(content, "ArrayRecord"):
             return reply._replace(failure="the reply must hold an ArrayRecord and one MetricRecord")
-        reply = reply._replace(content=content)
+        reply = reply._replace(content=content, metrics=dict(content[keys[0]].items()))
         weight = reply.metrics.get(self.weight_key)
         if not isinstance(weight, int | float) or not 0 < weight < math.inf:
             return reply._replace(failure=f"the reply's {self.weight_key} is {weight}")
