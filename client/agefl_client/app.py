@@ -55,16 +55,13 @@ def _answer(
 
 
 def _introduce(task: Task, content: Any, context: Context) -> RecordDict:
-    device = context.node_config.get(PARTITION_ID)
-    is_free = device is None and not task.own_data  # It can play any device.
-    if not is_free and (not isinstance(device, int) or device < 0):
-        raise InputError(f"--node-config: needs {PARTITION_ID}=N, with a whole number from 0")
+    device = protocol.device_of(context.node_config, is_needed=bool(task.own_data))
     if content[protocol.TASK]["frozen"] != task.runner.tensors.frozen_checksum:
         raise InputError(
             "learning.model: this node built other frozen parameters than the server. They do not "
             "travel, so give every machine the same file, and draw them from torch's own generator"
         )
-    if not isinstance(device, int):
+    if device is None:
         return RecordDict({"node": MetricRecord({EXAMPLES: list(map(len, task.partitions))})})
     samples = len(task.partitions[device]) if device < task.devices else 0
     return RecordDict(

@@ -1,17 +1,20 @@
 """What a client is asked and what it answers. The server imports this, so it loads no torch."""
 
 import math
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from agefl_sim.errors import InputError
+
 MODEL = "arrays"
 """The key under which Flower's strategies send the model."""
-ASSIGNMENT = "assignment"
+ASSIGNMENT = "agefl.assignment"
 """The key of the `Assignment` in a train message."""
-TASK = "task"
+TASK = "agefl.task"
 """The key of what every node must know to build the same task as the server."""
 DEVICE_STATE = "agefl.state"
 """The key of the record that names a version of the device's state, in a message or its reply."""
@@ -61,6 +64,14 @@ class Assignment(NamedTuple):
         """The assignment in a train message's content."""
         pairs = zip(cls.__annotations__.values(), content[ASSIGNMENT]["values"], strict=True)
         return cls(*[kind(value) for kind, value in pairs])
+
+
+def device_of(node_config: Mapping[str, Any], is_needed: bool = False) -> int | None:
+    """The device that a node's settings name; None if it may play any."""
+    device = node_config.get(PARTITION_ID)
+    if (is_needed or device is not None) and (not isinstance(device, int) or device < 0):
+        raise InputError(f"--node-config: needs {PARTITION_ID}=N, with a whole number from 0")
+    return device
 
 
 def view(array: Any) -> NDArray[Any]:

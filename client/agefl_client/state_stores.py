@@ -20,6 +20,8 @@ from agefl_sim.errors import RunError
 
 LOST_STATE = "the device's state has been lost"
 """Starts the failure of a job whose version could not be found."""
+EVERY_VERSION = "*"
+"""Among the versions to keep, it stands for all."""
 
 
 class StateStore(Protocol):
@@ -50,7 +52,7 @@ class StateFolder:
     def save(self, device: int, version: str, content: bytes, keep: Collection[str]) -> None:
         (file := self.file_of(device, version)).parent.mkdir(parents=True, exist_ok=True)
         for other in file.parent.glob("*.safetensors"):
-            if other.stem not in keep:
+            if not _is_kept(other.stem, keep):
                 other.unlink()
         file.write_bytes(content)
 
@@ -72,7 +74,8 @@ class _InContext:
         return self._versions_of(device).get(version)
 
     def save(self, device: int, version: str, content: bytes, keep: Collection[str]) -> None:
-        kept = {name: each for name, each in self._versions_of(device).items() if name in keep}
+        versions = self._versions_of(device).items()
+        kept = {name: each for name, each in versions if _is_kept(name, keep)}
         self.context.state[f"{DEVICE_STATE}.{device}"] = ConfigRecord(kept | {version: content})
 
     def _versions_of(self, device: int) -> Any:
@@ -83,7 +86,7 @@ class JobsState:
     """One job's access to its device's state, as its train message describes that."""
 
     def __init__(self, content: Any, context: Context, device: int, round: int) -> None:
-        self.asked = content.get(DEVICE_STATE) or {"version": "", "keep": []}
+        self.asked = content.get(DEVICE_STATE) or {"version": "", "keep": [EVERY_VERSION]}
         self.context, self.device, self.round = context, device, round
 
     def load(self) -> bytes:
@@ -113,6 +116,10 @@ class JobsState:
     def _store(self) -> StateStore:
         folder = self.context.node_config.get(STATE_DIR)
         return StateFolder(Path(str(folder))) if folder else _InContext(self.context)
+
+
+def _is_kept(version: str, keep: Collection[str]) -> bool:
+    return version in keep or EVERY_VERSION in keep
 
 
 def _checksum(content: bytes) -> str:

@@ -43,8 +43,11 @@ def aggregate(
     rule: StalenessRule,
     buffers: Collection[str],
     weight_key: str,
+    keeps_types: bool = True,
 ) -> Aggregate:
     """Have `strategy` merge some updates into `model`. If it declines, the model stays as it is.
+
+    Without `keeps_types`, the model takes whatever types the strategy returns, as in Flower's loop.
 
     Raises:
         RunError: If the strategy returns other arrays than it was given, or the model diverges.
@@ -65,9 +68,10 @@ def aggregate(
         _leave_out_unread_arrays(reply, strategy)
         metrics = {**missing, **reply.metrics, "device": reply.job.device, "age_s": update.age_s}
         metrics |= {"staleness": staleness, "staleness_weight": rule.weight(staleness)}
-        metrics[weight_key] *= metrics["staleness_weight"]
+        if staleness:  # A fresh update's count stays a whole number.
+            metrics[weight_key] *= metrics["staleness_weight"]
         weights.append(metrics[weight_key])
-        arrays = _rebased(reply, current, trained) if staleness and rule.rebase else reply.arrays
+        arrays = rebased(reply, current, trained) if staleness and rule.rebase else reply.arrays
         if takes_a_mean and isinstance(array := arrays[trained[0]], StackedArray):
             in_stacks.append((array, metrics))
             continue
@@ -90,7 +94,8 @@ def aggregate(
         name: current[name].shape for name in shown
     }:
         raise RunError("aggregate_train must return arrays with the model's names and shapes")
-    state = _cast_like(current, merged | merge.merged(weights, merged))
+    state = merged | merge.merged(weights, merged)
+    state = _cast_like(current, state) if keeps_types else state
     if any(has_diverged(values, model[name]) for name, values in state.items()):
         raise RunError("training diverged: the aggregated model holds NaN or infinite values")
     return unchanged._replace(model=record_of({**model, **as_record(state)}))
@@ -118,7 +123,8 @@ def _as_one_update(
     return dict(mean), means | {weight_key: float(weights.sum())}
 
 
-def _rebased(reply: Reply, current: State, names: Sequence[str]) -> ArrayRecord:
+def rebased(reply: Reply, current: State, names: Sequence[str]) -> ArrayRecord:
+    """Some arrays of the present model, plus a reply's change from the model that it was sent."""
     end, start = state_of(reply.arrays), state_of(reply.started_on)
     return as_record({name: current[name] + (end[name] - start[name]) for name in names})
 

@@ -59,7 +59,7 @@ class AgeAwareCache(Strategy, Stateful):
             cannot cover what it wraps, or if another strategy tries to run this one.
     """
 
-    STATE = ("inner", "held")
+    STATE = ("inner", "held", "train_config")
 
     def __init__(
         self,
@@ -76,7 +76,8 @@ class AgeAwareCache(Strategy, Stateful):
         self.buffers, self.name = buffers, name
         self.rule = StalenessRule.parse(rule)
         self.weight_key = getattr(innermost(inner), "weighted_by_key", EXAMPLES)
-        self.train_config = ConfigRecord()
+        self.train_config: ConfigRecord | None = None
+        """As in Flower's loop, what the strategy writes into it stays for the next round."""
         self.held: dict[JobId, Reply] = {}
         """The model cache: every update whose fate is still open."""
         self._history = History(Result(), rounds_left=0)
@@ -102,7 +103,7 @@ class AgeAwareCache(Strategy, Stateful):
         Evaluation is central, by `evaluate_fn`, since a second exchange would wait for busy nodes.
         `first_round` lets a stopped app carry on.
         """
-        self.train_config = train_config or ConfigRecord()
+        self.train_config = ConfigRecord() if train_config is None else train_config
         deadline_s = timeout if self.deadline_s is None else self.deadline_s
         clock = WallClock(
             grid, first_round=first_round, deadline_s=deadline_s, max_age_s=self.max_age_s
@@ -123,8 +124,8 @@ class AgeAwareCache(Strategy, Stateful):
             others = range(fewest) if len(opening.starting) < fewest else ()
             nodes = cast(Grid, DeviceList(sorted({*opening.starting, *others})))
         trained = ArrayRecord({name: array for name, array in model.items() if name not in buffers})
-        config = ConfigRecord(dict(self.train_config))
-        with self._blame(opening.round):
+        config = ConfigRecord() if self.train_config is None else self.train_config
+        with self.blamed(opening.round):
             messages = list(self.inner.configure_train(opening.round, trained, config, nodes))
             instructions = {message.metadata.dst_node_id: message for message in messages}
             if left_out := set(opening.starting or ()) - instructions.keys():
@@ -151,29 +152,33 @@ class AgeAwareCache(Strategy, Stateful):
                 fetch_from_stacks(reply.arrays)
         if not used:
             return Aggregate(model=model)
-        with self._blame(record.round):
-            return aggregate(
-                self.inner,
-                record.round,
-                model,
-                used,
-                rule=self.rule,
-                buffers=self._buffers(model),
-                weight_key=self.weight_key,
-            )
+        with self.blamed(record.round):
+            return self._merge(record.round, model, used)
 
     def summary(self) -> None:
         """Log the settings, as every Flower strategy does."""
         log(INFO, "\t├──> Age threshold: %s s; %s", self.max_age_s, self.rule)
         self.inner.summary()
 
+    def blamed(self, server_round: int) -> AbstractContextManager[None]:
+        """Within it, an error is put down to the strategy, if that has a `name`."""
+        return blame(f"round {server_round}: strategy {self.name}") if self.name else nullcontext()
+
+    def _merge(self, server_round: int, model: ArrayRecord, used: list[UsedUpdate]) -> Aggregate:
+        return aggregate(
+            self.inner,
+            server_round,
+            model,
+            used,
+            rule=self.rule,
+            buffers=self._buffers(model),
+            weight_key=self.weight_key,
+        )
+
     def _buffers(self, model: ArrayRecord) -> Collection[str]:
         if self.buffers is None:
             self.buffers = likely_buffers(model)
         return self.buffers
-
-    def _blame(self, server_round: int) -> AbstractContextManager[None]:
-        return blame(f"round {server_round}: strategy {self.name}") if self.name else nullcontext()
 
     def _refuse_a_wrapper(self, *arguments: Any, **options: Any) -> NoReturn:
         raise InputError(

@@ -37,6 +37,9 @@ Sets = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting, such as network.devices=20."),
 ]
+App = Annotated[
+    Path | None, Option("--app", metavar="DIR", help="Train with this Flower app, unchanged.")
+]
 TimingOnly = Annotated[bool, Option("--timing-only", help="Simulate the timing, with no training.")]
 Jobs = Annotated[int | None, Option(help="Runs at once; by default, one for each core.")]
 
@@ -44,6 +47,7 @@ Jobs = Annotated[int | None, Option(help="Runs at once; by default, one for each
 @app.command()
 def run(
     scenario: Scenario = None,
+    flower_app: App = None,
     sets: Sets = None,
     out: Out = None,
     timing_only: TimingOnly = False,
@@ -78,6 +82,7 @@ def run(
     """Run one experiment."""
     results = agefl.run(
         scenario,
+        app=flower_app,
         overrides=_overrides(sets),
         out=out,
         timing_only=timing_only,
@@ -114,6 +119,7 @@ def train(
 @app.command()
 def compare(
     scenario: Scenario = None,
+    flower_app: App = None,
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Try each of these values.")
     ] = None,
@@ -137,6 +143,7 @@ def compare(
         varied.setdefault(key, []).extend(parse_values(values))
     results = agefl.compare(
         scenario or "demo",
+        app=flower_app,
         vary=varied,
         seeds=seeds,
         overrides=_overrides(sets),

@@ -21,16 +21,18 @@ def train_cycles(model: nn.Module, inputs: Tensor) -> float:
     Of the pass in training mode and the one in evaluation mode, the larger counts: the first may
     add auxiliary heads, and may also skip layers at random.
     """
+    flops = max(forward_flops(copy_of(model).train(mode), inputs) for mode in (True, False))
+    return TRAINING_PASSES * flops / len(inputs) / FLOPS_PER_CYCLE
+
+
+def forward_flops(model: nn.Module, /, *inputs: Any, **named_inputs: Any) -> int:
+    """The FLOPs of the matrix products and convolutions in one call of a model."""
     from torch.utils.flop_counter import FlopCounterMode  # slow to import
 
-    flops = 0
-    for is_training in (True, False):
-        counter = FlopCounterMode(display=False, custom_mapping=_further_formulas())
-        trial = copy_of(model).train(is_training)
-        with _unfused(), counter:
-            trial(inputs)
-        flops = max(flops, counter.get_total_flops())
-    return TRAINING_PASSES * flops / len(inputs) / FLOPS_PER_CYCLE
+    counter = FlopCounterMode(display=False, custom_mapping=_further_formulas())
+    with _unfused(), counter:
+        model(*inputs, **named_inputs)
+    return counter.get_total_flops()
 
 
 @contextmanager
@@ -43,7 +45,7 @@ def _unfused() -> Iterator[None]:
     backends.mha.set_fastpath_enabled(False)
     backends.mkldnn.enabled = False  # type: ignore[assignment]
     try:
-        with sdpa_kernel(SDPBackend.MATH):
+        with sdpa_kernel(SDPBackend.MATH), backends.cudnn.flags(enabled=False):
             yield
     finally:
         backends.mha.set_fastpath_enabled(fast_path)

@@ -13,6 +13,7 @@ from flwr.serverapp import Grid
 from agefl_client.protocol import PARTITION_ID, STATE_DIR
 from agefl_server.backends.polling import poll
 from agefl_server.flower_internals.messages import Run, act_as, set_message_id
+from agefl_server.flower_internals.simulation import is_simulated
 
 SIMULATED_RUN_ID = 1
 FIRST_NODE_ID = 2
@@ -21,6 +22,8 @@ FIRST_NODE_ID = 2
 
 class BaseGrid(Grid, ABC):
     """A subclass gives `get_node_ids`, `push_messages` and `pull_messages`."""
+
+    has_actors = False
 
     def __init__(self, run_id: int = SIMULATED_RUN_ID) -> None:
         act_as(run_id)
@@ -70,6 +73,11 @@ class SimulatedGrid(BaseGrid):
     @abstractmethod
     def start(self, messages: Sequence[Message]) -> None:
         """Take on some messages, which now have their ids."""
+
+
+def has_actors(grid: Grid) -> bool:
+    """Whether a grid's jobs wait, unseen, for any Ray actor that is free."""
+    return grid.has_actors if isinstance(grid, BaseGrid) else is_simulated(grid)
 
 
 def simulated_context(message: Message, state_dir: Path | None = None) -> Context:

@@ -13,10 +13,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flwr.app import ConfigRecord
+from flwr.app import ConfigRecord, RecordDict
 
 from agefl_client.protocol import DEVICE_STATE, PERSONAL
-from agefl_client.state_stores import LOST_STATE, StateFolder
+from agefl_client.state_stores import EVERY_VERSION, LOST_STATE, StateFolder
 from agefl_server.records import Reply, Settlement
 from agefl_sim.ages import Fate
 from agefl_sim.errors import Note, UnresumableError
@@ -61,12 +61,16 @@ class DeviceStates:
             warnings.warn(f"{note}device starts again with none", Note, stacklevel=1)
             self.versions.pop(device, None)
         elif record and not reply.failure:
-            if "content" in record:
-                self.folder.save(
-                    device, record["version"], record["content"], self._to_keep(device)
-                )
+            self._store(device, record)
             before = self.versions.get(device, _Versions()).newest
             self.versions[device] = _Versions(record["version"], before, reply.job.round)
+
+    def take_from_an_answer(self, device: int, content: RecordDict) -> None:
+        """The same for a reply to what is no job. Its change stands or falls with the last job."""
+        if record := content.pop(DEVICE_STATE, None):
+            self._store(device, record)
+            versions = self.versions.get(device, _Versions())
+            self.versions[device] = versions._replace(newest=str(record["version"]))
 
     def settle(self, settlements: Sequence[Settlement]) -> None:
         """Undo the changes of jobs that were stopped."""
@@ -102,8 +106,14 @@ class DeviceStates:
             names = filter(None, (versions.newest, versions.before))
             yield from (self.folder.file_of(device, name) for name in names)
 
+    def _store(self, device: int, record: Any) -> None:
+        if "content" in record:
+            self.folder.save(device, record["version"], record["content"], self._to_keep(device))
+
     def _to_keep(self, device: int) -> list[str]:
-        kept = {self.versions.get(device, _Versions()).newest}
+        if not self._checkpoints:  # One may be about to be restored.
+            return [EVERY_VERSION]
+        kept = set(self.versions.get(device, _Versions())[:2])
         for checkpoint in self._checkpoints:
             kept.update(checkpoint.get(device, _Versions())[:2])
         return sorted(kept - {""})

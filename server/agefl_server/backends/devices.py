@@ -1,12 +1,14 @@
 """The backend of a run with real training: agefl's own clients, one for each device."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from flwr.app import ConfigRecord, Message, RecordDict
 
 from agefl_client.compression import Codec
-from agefl_client.protocol import ASSIGNMENT, TASK, arrays_of
+from agefl_client.protocol import ASSIGNMENT, EXAMPLES, TASK, arrays_of
+from agefl_server.backends.base_grid import has_actors
 from agefl_server.backends.device_states import DeviceStates
 from agefl_server.backends.grid import GridBackend
 from agefl_server.backends.roster import Roster
@@ -25,20 +27,20 @@ class DeviceBackend:
         states: Says which version of its state each device has.
         codec: Restores compressed updates.
         buffers: The model's buffers, which a client leaves out when they have not changed.
-        has_actors: Whether jobs wait, unseen, for any free Ray actor. Their time limit then runs
-            from the last reply, which is the earliest that the next of them can have started.
+        weight_key: The metric by which the strategy weights a reply.
     """
 
     def __init__(
         self,
         roster: Roster,
         states: DeviceStates,
-        codec: Codec | None,
-        buffers: Collection[str],
-        has_actors: bool,
+        *,
+        codec: Codec | None = None,
+        buffers: Collection[str] = (),
+        weight_key: str = EXAMPLES,
     ) -> None:
-        self.roster, self.states, self.has_actors = roster, states, has_actors
-        self.nodes = GridBackend(roster.grid, optional=buffers, codec=codec)
+        self.roster, self.states = roster, states
+        self.nodes = GridBackend(roster.grid, weight_key, optional=buffers, codec=codec)
         self._node_errors: list[str] = []
 
     def submit(self, jobs: Sequence[Job]) -> None:
@@ -58,7 +60,8 @@ class DeviceBackend:
             # A reply to a job that has already failed is collected too, and so is cleared away.
             waiting = [job for job in awaited if job.id not in replies]
             replies |= {reply.job: reply for reply in self.nodes.collect(waiting, timeout_s)}
-            if not self.has_actors or not any(job.id in replies for job in waiting):
+            # A job that queues for an actor can have started no earlier than the last reply came.
+            if not has_actors(self.roster.grid) or not any(job.id in replies for job in waiting):
                 break
         answers = [replies.get(job.id) or self._failure(job, timeout_s) for job in awaited]
         for reply in answers:
@@ -69,14 +72,11 @@ class DeviceBackend:
         self.states.settle(settlements)
 
     def _addressed(self, job: Job) -> Job:
-        # A strategy's messages share one RecordDict, so each device gets a copy.
         assert job.assignment is not None
-        extras = {ASSIGNMENT: ConfigRecord(job.assignment.packed()), TASK: self.roster.task}
-        travels = self.has_actors or self.roster.plays_any(job.id.device)
-        extras |= self.states.records_for(job.id.device, travels)
-        content = RecordDict({**job.instruction.content, **extras})
-        node, kind = self.roster.node_of[job.id.device], job.instruction.metadata.message_type
-        return job._replace(instruction=Message(content, node, kind))
+        content = {**job.instruction.content, ASSIGNMENT: ConfigRecord(job.assignment.packed())}
+        kind = job.instruction.metadata.message_type
+        message = message_for(job.id.device, content, kind, self.roster, self.states)
+        return job._replace(instruction=message)
 
     def _failure(self, job: Job, timeout_s: float) -> Reply:
         if job.id.device in self.roster.node_of:
@@ -86,3 +86,12 @@ class DeviceBackend:
         return Reply(
             job=job.id, started_on=arrays_of(job.instruction.content), metrics={}, failure=reason
         )
+
+
+def message_for(
+    device: int, records: Mapping[str, Any], kind: str, roster: Roster, states: DeviceStates
+) -> Message:
+    """A message for the node that plays a device, which also names the task and its state."""
+    travels = has_actors(roster.grid) or roster.plays_any(device)
+    content = RecordDict({**records, TASK: roster.task, **states.records_for(device, travels)})
+    return Message(content, roster.node_of[device], kind)

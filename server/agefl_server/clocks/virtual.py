@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
@@ -61,7 +61,13 @@ class VirtualClock(Stateful):
         strategy_selects: Whether the devices to which the strategy writes are the selection.
     """
 
-    STATE = ("simulator", "selector", "scheduler", "signals", "unseen_metrics")
+    STATE: ClassVar[tuple[str, ...]] = (
+        "simulator",
+        "selector",
+        "scheduler",
+        "signals",
+        "unseen_metrics",
+    )
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from flwr.cli.build import build_fab_from_files
 from flwr.cli.install import install_from_fab
 from flwr.clientapp import ClientApp
 from flwr.common.config import get_project_config, parse_config_args
+from flwr.serverapp import ServerApp
 from flwr.supercore.inflatable.inflatable_utils import pull_objects
 from flwr.supercore.object_ref import load_app
 
@@ -38,3 +39,8 @@ def look_for_objects_sooner() -> None:
     Flower waits a whole second for the first, which would be most of a round.
     """
     pull_objects.__kwdefaults__ = (pull_objects.__kwdefaults__ or {}) | {"initial_backoff": 0.03}
+
+
+def is_legacy(app: ServerApp | ClientApp) -> bool:
+    """Whether an app was written for the API before messages, with `server_fn` or `client_fn`."""
+    return app._main is None if isinstance(app, ServerApp) else app._call is not None

@@ -1,11 +1,13 @@
 """What a `Grid` or a node must do to Flower's messages."""
 
-from flwr.app import Error, Message
+from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
+from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-__all__ = ["Run"]
+__all__ = ["SUPERLINK_NODE_ID", "Run"]
 
 _NO_ANSWER = (
     ErrorCode.NODE_UNAVAILABLE,
@@ -37,3 +39,13 @@ def app_failed(message: Message, reason: str) -> Message:
 def is_no_answer(reply: Message) -> bool:
     """Whether a reply only says that its node could not be reached, so that a retry may help."""
     return reply.has_error() and reply.error.code in _NO_ANSWER
+
+
+def to_bytes(records: RecordDict) -> bytes:
+    """Records in the form in which Flower sends a context's state."""
+    return recorddict_to_proto(records).SerializeToString(deterministic=True)
+
+
+def from_bytes(content: bytes) -> RecordDict:
+    """The inverse of `to_bytes`."""
+    return recorddict_from_proto(ProtoRecordDict.FromString(content))

@@ -87,6 +87,16 @@ class CalibratedNoise(FedAvg):
         )
         return self.optimiser.aggregate_train(server_round, [as_one])
 
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self.optimiser.configure_evaluate(server_round, arrays, config, grid)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return self.optimiser.aggregate_evaluate(server_round, replies)
+
     def summary(self) -> None:
         self.optimiser.summary()
 

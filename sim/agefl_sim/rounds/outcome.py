@@ -97,6 +97,8 @@ class Outcome(NamedTuple):
     """From the open to the end of each job's phases, if this round's speeds were to last."""
     size: JobSize
     """What the round's new jobs were charged for."""
+    fleet: Fleet
+    """The settings at the close. An app's replies change their samples and cycles as a run goes."""
 
 
 def round_metrics(

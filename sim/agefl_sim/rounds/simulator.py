@@ -177,7 +177,7 @@ class RoundSimulator(Stateful):
             distance_m=seen.fleet.distance_m,
             available=seen.available,
             started=started,
-            buffered=fleet.buffer_samples - seen.missing,
+            buffered=seen.fleet.buffer_samples - seen.missing,
             job_round=jobs.round,
             data_time_s=jobs.data_time_s,
             downloaded_s=downloaded_s,
@@ -206,7 +206,7 @@ class RoundSimulator(Stateful):
         self.waiting = jobs._replace(exists=finished & ~arrived & ~self.failed)
         self.jobs = jobs._replace(exists=jobs.exists & ~finished & ~aborted)
         self.round, self.open_s, self.last_gap_s = self.round + 1, close_s + gap_s, gap_s
-        return Outcome(self._metrics_of(events), events, ends_s, size)
+        return Outcome(self._metrics_of(events), events, ends_s, size, fleet)
 
     def discard(self, outcome: Outcome, devices: Bools) -> Outcome:
         """The round that has just closed, if a strategy left some devices' used updates out."""

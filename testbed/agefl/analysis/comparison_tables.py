@@ -126,13 +126,13 @@ def model_tests(run: Results) -> pd.DataFrame:
     tests = rounds.assign(
         time_s=rounds["open_s"] + rounds["latency_s"], spent_j=rounds["energy_j"].cumsum()
     )
-    tests = tests.dropna(subset=["accuracy", "loss"], how="all")
-    shown = tests[["round", "time_s", "spent_j", "accuracy", "loss"]]
     own = run.summary.get("test_metrics", {})
     built_in = list(rounds.loc[:, : RoundMetrics._fields[-1]].columns) if own else []
     columns = metric_columns([[dict.fromkeys(own, 0)]], taken=built_in)
     names = dict(zip(own_test_metrics(run.summary), columns, strict=True))
-    return shown.assign(**{name: rounds[column] for name, column in names.items()})
+    shown = tests[["round", "time_s", "spent_j", "accuracy", "loss"]]
+    shown = shown.assign(**{name: rounds[column] for name, column in names.items()})
+    return shown.dropna(subset=["accuracy", "loss", *names], how="all")
 
 
 def own_test_metrics(summary: Summary) -> dict[str, float | None]:

@@ -42,25 +42,29 @@ class ClockBuilder:
             self.scheduler = _round_scheduler(experiment, scenario)
 
     def build(
-        self, timing: Timing, signals: Signals | None = None, update_bits: float = 1
+        self,
+        timing: Timing,
+        signals: Signals | None = None,
+        update_bits: float = 1,
+        kind: Callable[..., VirtualClock] = VirtualClock,
     ) -> VirtualClock:
-        """The clock for a task's timing. The other arguments are `VirtualClock`'s."""
+        """A clock of some `kind` for a task's timing. The other arguments are `VirtualClock`'s."""
         scenario = self.scenario
-        usual_job = (scenario.learning.epochs, timing.upload_share)
+        usual_job = (scenario.epochs, timing.upload_share)
         fleet = Fleet.of([(timing.network, scenario.cost)], 1, *usual_job)
         fleet = fleet.placed(scenario.seed)
         conditions: Conditions = RandomConditions(fleet, scenario.seed)
         if scenario.script:
             conditions = self.selector = self.scheduler = RoundScript(fleet, scenario.script)
             self._check_script(RoundSimulator(fleet, self.measured.over(conditions)))
-        return VirtualClock(
+        return kind(
             RoundSimulator(fleet, self.measured.over(conditions)),
             self.selector,
             self.scheduler,
             seed=scenario.seed if signals or self.has_plugins else None,
             signals=signals,
             update_bits=update_bits,
-            strategy_selects=scenario.selection.name == "strategy" and not scenario.script,
+            strategy_selects=scenario.strategy_selects,
         )
 
     def _check_script(self, simulator: RoundSimulator) -> None:

@@ -51,14 +51,36 @@ def build_cache(
             "compression.name: it can lengthen a clipped update, which a privacy accountant would "
             "not allow for; leave out one of them"
         )
-    settings = scenario.strategy
     return AgeAwareCache(
-        strategy,
-        max_age_s=scenario.network.max_age_s,
-        buffers=tensors.buffers,
-        name=settings.name,
-        **settings.model_dump(include=set(StalenessRule.model_fields)),
+        strategy, buffers=tensors.buffers, name=scenario.strategy.name, **staleness_rule(scenario)
     )
+
+
+def staleness_rule(scenario: FederatedScenario) -> dict[str, Any]:
+    """The arguments of `AgeAwareCache` that say how stale updates count."""
+    return scenario.strategy.model_dump(include=set(StalenessRule.model_fields))
+
+
+def fit_an_apps_strategy(strategy: flower.Strategy, scenario: FederatedScenario) -> None:
+    """Make the strategy that an app has built suit the network, or refuse it."""
+    devices = scenario.network.devices
+    for layer in layers(strategy):
+        if isinstance(layer, flower.FedXgbBagging | flower.FedXgbCyclic):
+            raise InputError(
+                f"app: {type(layer).__name__} joins XGBoost's trees, but agefl's cache needs "
+                "arrays of fixed shapes. To study its timing, run a scenario with --timing-only, "
+                "and set network.model_bits and network.train_cycles"
+            )
+        for key in ("min_train_nodes", "min_evaluate_nodes", "min_available_nodes"):
+            if (fewest := getattr(layer, key, 0)) > max(devices, _FLOWERS_MINIMUM_NODES):
+                raise InputError(
+                    f"network.devices: is {devices}, but the app's strategy would wait for ever "
+                    f"for {fewest} nodes ({key})"
+                )
+            if fewest > devices:
+                setattr(layer, key, devices)
+        if not scenario.strategy_selects and hasattr(layer, "fraction_train"):
+            layer.fraction_train = 1.0  # It must write to whichever devices are selected.
 
 
 def _never_wait_for_nodes(strategy: flower.Strategy, scenario: FederatedScenario) -> None:
@@ -98,6 +120,11 @@ def _build(
         warnings.warn(note, Note, stacklevel=1)
     elif name == "Bulyan" and "num_malicious_nodes" not in options:
         options["num_malicious_nodes"] = _malicious_nodes_for_bulyan(scenario)
+    if hasattr(kind, "aggregate_fit") and not hasattr(kind, "aggregate_train"):
+        raise InputError(
+            f"{key}: {name} is a strategy of Flower's legacy API, with aggregate_fit. Use its "
+            "counterpart in flwr.serverapp.strategy, or derive yours from one there"
+        )
     return instance(
         STRATEGIES[name] if kind is None else kind, f"strategy {name}", "aggregate_train", options
     )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from agefl.build.tasks import build_task
-from agefl.scenario.experiment import SCENARIO_FILE, load
+from agefl.scenario.experiment import MODEL_FILE, SCENARIO_FILE, load
 from agefl.scenario.plugins import importable, user_modules_hidden
 from agefl.scenario.schema import FederatedScenario
 from agefl_client.data.datasets import in_a_torch_type
@@ -24,7 +24,6 @@ from agefl_client.models.tensors import copy_of
 from agefl_sim.errors import InputError, blame
 from agefl_sim.seeds import globals_restored
 
-MODEL_FILE = "model.safetensors"
 _ONLY_FOR_TRAINING = ("partition", "metrics", "augment", "trainer", "drift")
 
 
@@ -42,6 +41,11 @@ class TrainedModel:
             raise InputError(f"{folder}: holds no model; only a run with real training has one")
         unused = [f"learning.{key}" for key in (*_ONLY_FOR_TRAINING, "device", "drift_deg_per_s")]
         experiment = load(folder / SCENARIO_FILE, objects=objects)
+        if experiment.app:
+            raise InputError(
+                f"{folder}: only the app can build its model. Its final arrays are in {path}, "
+                "which safetensors.numpy.load_file reads"
+            )
         experiment = experiment.with_changes(dict.fromkeys([*unused, "compression"]))
         assert isinstance(experiment.scenario, FederatedScenario)
         with user_modules_hidden(experiment), importable(experiment):

@@ -1,7 +1,7 @@
 """`agefl compare`."""
 
+import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from agefl.analysis.defaults import DEFAULT_SEEDS, DEFAULT_TARGET
@@ -10,7 +10,7 @@ from agefl.comparison.sweep import Vary
 from agefl.reports import draw
 from agefl.results import Results
 from agefl.runfolder.folder import Out, claim, write_summary
-from agefl.scenario.arguments import objects_by_key, with_timing_only
+from agefl.scenario.arguments import label_of, objects_by_key, with_app, with_timing_only
 from agefl.scenario.experiment import Source, load
 from agefl_sim.seeds import globals_restored
 
@@ -19,6 +19,7 @@ from agefl_sim.seeds import globals_restored
 def compare(
     scenario: Source = "demo",
     *,
+    app: str | os.PathLike[str] | None = None,
     vary: Vary | None = None,
     seeds: int = DEFAULT_SEEDS,
     overrides: Mapping[str, Any] | None = None,
@@ -34,6 +35,7 @@ def compare(
 
     Args:
         scenario: A TOML file or a preset.
+        app: The folder of a Flower app, to run in place of `[learning]` and `[strategy]`.
         vary: The values to try, by dotted key.
         seeds: The runs of each, from the scenario's seed up.
         overrides: New values by dotted key, as `--set` gives them.
@@ -54,10 +56,11 @@ def compare(
         InputError: If a setting, file or argument is wrong, or would have no effect in any run.
         RunError: If no run left any tables, or a file that the runs read changed meanwhile.
     """
+    overrides = with_app(overrides, app)
     experiment = with_timing_only(load(scenario, overrides, objects_by_key(plugins)), timing_only)
     comparison = Comparison(experiment, vary or {}, seeds, target_accuracy, jobs, ray_address)
     comparison.refuse_ineffective_keys(overrides)
-    label = f"compare-{Path(scenario).stem}"
+    label = f"compare-{label_of(scenario, app)}"
     with claim(out, "compare", comparison.inputs, label, reuse=True) as folder:
         write_summary(folder, "compare", comparison.fill(folder, folder, progress))
         return draw(folder)

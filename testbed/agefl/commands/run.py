@@ -14,7 +14,14 @@ from agefl.results import Results
 from agefl.runfolder.checkpoint import CHECKPOINT_FILE, require_same_files
 from agefl.runfolder.folder import Out, claim, is_finished, newest_unfinished_run
 from agefl.runfolder.opened_files import OpenedFiles
-from agefl.scenario.arguments import MAX_WORKERS, count_of, objects_by_key, with_timing_only
+from agefl.scenario.arguments import (
+    MAX_WORKERS,
+    count_of,
+    label_of,
+    objects_by_key,
+    with_app,
+    with_timing_only,
+)
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import SCENARIO_FILE, Source, load
 from agefl.scenario.ineffective_keys import refuse_ineffective_keys
@@ -27,6 +34,7 @@ from agefl_sim.seeds import globals_restored
 def run(
     scenario: Source | None = None,
     *,
+    app: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
     out: Out = None,
     timing_only: bool = False,
@@ -44,6 +52,7 @@ def run(
 
     Args:
         scenario: A TOML file or a preset; by default "demo", or with `resume` the one in `out`.
+        app: The folder of a Flower app, to run in place of `[learning]` and `[strategy]`.
         overrides: New values by dotted key, as `--set` gives them.
         out: The folder to write; by default a new one under `runs/`.
         timing_only: Simulate the timeline, and train nothing.
@@ -71,13 +80,14 @@ def run(
         stored = _stored_scenario(out)
         scenario = scenario or stored
     scenario = scenario or "demo"
+    overrides = with_app(overrides, app)
     experiment = with_timing_only(load(scenario, overrides, objects), timing_only)
     if not resume:  # Its settings must equal the stored ones, which were accepted then.
         refuse_ineffective_keys(experiment, [experiment], overrides)
     workers = None if workers is None else count_of("--workers", workers, MAX_WORKERS)
     options = EngineOptions(engine, connection, listen, user_path(keys) if keys else None, workers)
     options.check(experiment)
-    inputs, label = pack(experiment), Path(scenario).stem
+    inputs, label = pack(experiment), label_of(scenario, app)
     if auto_resume and out is None:
         out = newest_unfinished_run(inputs, label)
         if out and OpenedFiles(experiment, out).changed_file():

@@ -4,31 +4,33 @@ import atexit
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from flwr.app import Context
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from agefl.build.tasks import build_task
 from agefl.engines.packaging import CALLER, files_for_clients, scenario_files
+from agefl.execution.user_app.client import HostedApp
 from agefl.process.allocator import keep_freed_memory
 from agefl.process.children import scratch_folder
 from agefl.process.threads import cores
 from agefl.progress import OnProgress, progress_bar
 from agefl.scenario.bundle import Files, pack, unpack
-from agefl.scenario.experiment import Experiment, load
+from agefl.scenario.experiment import SCENARIO_FILE, Experiment, load
 from agefl.scenario.plugins import importable
 from agefl.scenario.schema import FederatedScenario
-from agefl.scenario.values import parse_value
+from agefl.scenario.values import parse_toml, parse_value
 from agefl_client.accelerator import repeatable_kernels
-from agefl_client.app import client_app
+from agefl_client.app import client_app, error_reply
 from agefl_client.protocol import PARTITION_ID, STATE_DIR
 from agefl_client.task import Task
+from agefl_client.wire import wire_mod
 from agefl_sim.errors import AgeflError, InputError, RunError, notes_handled_by
 from agefl_sim.settings import suggest
 
@@ -64,7 +66,34 @@ def flower_apps(folder: str | os.PathLike[str]) -> Apps:
 
 def client_app_for(files: Files) -> ClientApp:
     """The ClientApp of a scenario. It carries the files, since a Ray actor may be far from them."""
-    return client_app(partial(_task_for, tuple(files.items())))
+    items = tuple(files.items())
+    return (
+        _UsersApp(items)
+        if _names_an_app(files.get(SCENARIO_FILE, b""))
+        else client_app(partial(_task_for, items))
+    )
+
+
+class _UsersApp(ClientApp):
+    """Loads the user's own ClientApp when the first message comes."""
+
+    def __init__(self, files: _Items) -> None:
+        super().__init__()
+        self.files = files
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        try:
+            hosted = _hosted(self.files, tuple(context.run_config.items()))
+        except AgeflError as error:
+            return error_reply(message, error)
+        return wire_mod(message, context, hosted)
+
+
+@lru_cache(maxsize=1)
+def _names_an_app(scenario: bytes) -> bool:
+    with suppress(InputError):  # The server will say what is wrong with the file.
+        return "app" in parse_toml(scenario.decode(errors="replace"), SCENARIO_FILE)
+    return False
 
 
 def _serve(files: Files, grid: Grid, config: Mapping[str, Any]) -> None:
@@ -146,6 +175,18 @@ def _task_for(files: _Items, context: Context, classes: int) -> Task:
 @lru_cache(maxsize=1)
 def _task(files: _Items, config: _Items, classes: int, own_data: str | None) -> Task:
     """Built once in a process, however many nodes that process plays."""
+    experiment = _installed(files, config)
+    assert isinstance(experiment.scenario, FederatedScenario)
+    return build_task(experiment, experiment.scenario, classes, own_data)
+
+
+@lru_cache(maxsize=1)
+def _hosted(files: _Items, config: _Items) -> HostedApp:
+    return HostedApp(_installed(files, config))
+
+
+def _installed(files: _Items, config: _Items) -> Experiment:
+    """Set this process up, until it exits, as a client of the scenario in some files."""
     torch.set_num_threads(1)
     keep_freed_memory()
     until_exit = ExitStack()
@@ -155,4 +196,4 @@ def _task(files: _Items, config: _Items, classes: int, own_data: str | None) -> 
     until_exit.enter_context(importable(experiment))
     assert isinstance(experiment.scenario, FederatedScenario)
     until_exit.enter_context(repeatable_kernels(experiment.scenario.learning.device))
-    return build_task(experiment, experiment.scenario, classes, own_data)
+    return experiment

@@ -37,6 +37,11 @@ class EngineOptions:
         if self.listen:
             parse_address("--listen", self.listen)
         if self.engine == "local":
+            if experiment.app and (self.workers or 1) > 1:
+                raise InputError(
+                    "--workers: an app's code may not be safe in threads, so its clients take "
+                    "turns on the local engine; add --engine ray to run them side by side"
+                )
             return
         if experiment.objects:
             key = next(iter(experiment.objects))

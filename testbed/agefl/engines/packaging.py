@@ -9,7 +9,7 @@ from typing import Any
 
 import tomli_w
 
-from agefl.scenario.bundle import Files
+from agefl.scenario.bundle import INPUTS, Files
 from agefl.scenario.experiment import SCENARIO_FILE
 from agefl.scenario.schema import FederatedScenario
 from agefl_sim.errors import InputError
@@ -21,7 +21,7 @@ BUNDLE_FILE = "bundle.json"
 
 _MAX_BUNDLE_MEGABYTES = 9  # Flower's limit for a whole app is 10.
 _SCENARIO_AND_MODULES = (".py", ".toml")
-_NOT_IN_RUN_CONFIG = ("kind", "timing_only", "agent.", "variants", "script.")
+_NOT_IN_RUN_CONFIG = ("kind", "timing_only", "agent.", "app.", "variants", "script.")
 _APP_MODULE = '''"""The scenario beside this file, as a Flower app."""
 
 from pathlib import Path
@@ -78,5 +78,9 @@ def scenario_files(app: Path) -> Files:
 
 
 def files_for_clients(files: Files) -> Files:
-    """The scenario and its modules, without the policy and the traces."""
-    return {name: data for name, data in files.items() if name.endswith(_SCENARIO_AND_MODULES)}
+    """The scenario and the user's code, without the policy and the traces."""
+    return {
+        name: data
+        for name, data in files.items()
+        if name.endswith(_SCENARIO_AND_MODULES) or not name.startswith(INPUTS)
+    }

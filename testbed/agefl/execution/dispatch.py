@@ -1,4 +1,4 @@
-"""Choosing how a scenario runs: as a cell, as timing only, or with real training."""
+"""Choosing how a scenario runs: as a cell, as timing only, with real training, or as an app."""
 
 from pathlib import Path
 
@@ -31,6 +31,10 @@ def execute(
         checkpoints = Checkpoints(folder, opened)
         if isinstance(scenario, IIoTScenario):
             run_cell(experiment, scenario, checkpoints, report)
+        elif scenario.app:
+            from agefl.execution.user_app.takeover import run_app
+
+            run_app(experiment, scenario, checkpoints, report, connect)
         elif scenario.timing_only:
             run_timing_only(experiment, scenario, checkpoints, report)
         else:
@@ -44,7 +48,7 @@ def check(experiment: Experiment) -> None:
         if isinstance(scenario, FederatedScenario):
             ClockBuilder(experiment, scenario)
             find_parts(experiment, scenario)
-            if not scenario.timing_only:
+            if not scenario.timing_only and not scenario.app:
                 from agefl.build.strategies import build_strategy
 
                 build_strategy(experiment, scenario)

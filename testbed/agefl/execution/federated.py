@@ -33,11 +33,12 @@ def run_timing_only(
     """Fill a run folder with no training, carrying on from its checkpoint."""
     clock = ClockBuilder(experiment, scenario).build(timing_without_training(experiment, scenario))
     recorder = RunRecorder(
-        scenario, checkpoints, fleet=clock.simulator.fleet, training=None, report=report
+        scenario, checkpoints, simulator=clock.simulator, training=None, report=report
     )
     checkpoints.restore_and_track({"clock": clock, "recorder": recorder}, recorder.tables.flush)
     run_rounds(None, clock=clock, backend=NoBackend(), cache=NoCache(), recorder=recorder)
-    recorder.finish()
+    has_partitions = scenario.network.local_data == "partition"
+    recorder.finish(clock.simulator.fleet.buffer_samples[0] if has_partitions else None)
 
 
 def run_with_training(
@@ -65,7 +66,7 @@ def run_with_training(
     strategy = build_strategy(experiment, scenario)
     task = build_task(experiment, scenario)
 
-    from agefl.execution.training_state import TrainingState
+    from agefl.execution.task_training import TaskTraining
     from agefl_client.accelerator import repeatable_kernels
     from agefl_client.app import client_app, task_record
     from agefl_client.batching import BatchedClients
@@ -74,7 +75,6 @@ def run_with_training(
     from agefl_server.backends.devices import DeviceBackend
     from agefl_server.backends.roster import Roster
     from agefl_server.backends.threads import LocalGrid
-    from agefl_server.flower_internals.simulation import is_simulated
     from agefl_server.strategies.traits import is_private
 
     if scenario.stop_at_accuracy and not task.objective.has_accuracy:
@@ -94,22 +94,15 @@ def run_with_training(
         signals = Signals(roster.samples[None], is_private=is_private(strategy))
         timing = timing_of(experiment, scenario, task, roster.samples)
         clock = clock_builder.build(timing, signals, update_bits=tensors.usual_bits)
-        training = TrainingState(task, pool, batched, states, roster.with_own_data())
-        has_actors = is_simulated(grid) or getattr(grid, "has_actors", False)
-        backend = DeviceBackend(roster, states, task.codec, tensors.buffers, has_actors)
-        fleet = clock.simulator.fleet
+        training = TaskTraining(task, pool, batched, states, roster.with_own_data())
+        backend = DeviceBackend(roster, states, codec=task.codec, buffers=tensors.buffers)
         recorder = RunRecorder(
-            scenario,
-            checkpoints,
-            fleet=fleet,
-            training=training,
-            report=report,
-            samples=roster.samples,
+            scenario, checkpoints, simulator=clock.simulator, training=training, report=report
         )
         state: dict[str, object] = {"clock": clock, "cache": cache, "recorder": recorder}
         state |= {"trainer": task.parts.trainer, "drift": task.parts.drift, "batched": batched}
         state |= {"states": states}
         checkpoints.restore_and_track(state, recorder.tables.flush, states.note_checkpoint)
         run_rounds(training.model, clock=clock, backend=backend, cache=cache, recorder=recorder)
-        recorder.finish()
+        recorder.finish(roster.samples)
         states.folder.remove_versions()  # With its summary written, the run will never resume.

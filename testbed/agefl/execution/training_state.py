@@ -2,81 +2,41 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
-from concurrent.futures import Executor
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
-import numpy as np
-import safetensors.torch
-import torch
 from flwr.app import ArrayRecord
 
-from agefl.build.trained_model import MODEL_FILE
 from agefl.runfolder.folder import Summary, write
-from agefl_client.array_records import as_record
-from agefl_client.batching import ONE_AT_A_TIME, BatchedClients
-from agefl_client.evaluation import Score, device_accuracies, evaluate
-from agefl_client.models.tensors import as_numpy
-from agefl_client.protocol import state_of
-from agefl_client.task import Task
-from agefl_client.training.device_state import DeviceState
-from agefl_server.backends.device_states import DeviceStates
+from agefl.runfolder.run_tables import NO_TEST, ModelTest
+from agefl.scenario.experiment import MODEL_FILE
 from agefl_server.records import RoundRecord
 from agefl_sim.arrays import Floats
-from agefl_sim.errors import AgeflError, RunError, UnresumableError
 from agefl_sim.state import Stateful
 
 FAILED_ROUNDS = 3
 FAILED_JOBS = 10
 """A run ends once every job has failed for this many rounds, and this many jobs, in a row."""
-DIVERGED_LOSS_RATIO = 100
 
 
-class TrainingState(Stateful):
-    """Follows the global model from round to round, and tests it centrally.
+class TrainingState(Stateful, ABC):
+    """Follows the global model from round to round. A subclass says how it is tested and stored."""
 
-    Args:
-        task: The model and its data.
-        pool: Runs the tests.
-        batched: The clients, if they train in stacks.
-        states: The devices' states.
-        unseen: The devices whose data is on their nodes alone.
-    """
-
-    STATE = (
-        *("fingerprint", "model", "score", "best_model", "best_merit", "was_aggregated"),
+    STATE: ClassVar[tuple[str, ...]] = (
+        *("model", "last_test", "best_model", "best_accuracy", "least_loss", "was_aggregated"),
         *("first_failure", "streak_reason", "streak_rounds", "streak_jobs"),
     )
 
-    def __init__(
-        self,
-        task: Task,
-        pool: Executor,
-        batched: BatchedClients | None,
-        states: DeviceStates,
-        unseen: Sequence[int],
-    ) -> None:
-        self.task, self.pool, self.batched = task, pool, batched
-        self.states, self.unseen = states, unseen
-        self.fingerprint = task.fingerprint()
-        initial = task.runner.tensors.initial_state
-        self.model = self.best_model = as_record(initial)
-        self.score = self.untrained = evaluate(task, initial, 0.0, pool)
-        self.best_merit = -math.inf
-        """The highest accuracy so far or, where there is none, the lowest loss, negated."""
+    def __init__(self, model: ArrayRecord, test_every: int) -> None:
+        self.model, self.test_every, self.last_test = model, test_every, NO_TEST
+        self.best_model: ArrayRecord | None = None
+        """That of the highest accuracy so far or, where there is none, of the lowest loss."""
+        self.best_accuracy, self.least_loss = -math.inf, math.inf
         self.was_aggregated = False
         self.first_failure: str | None = None
         # The present streak of rounds in which every job failed.
         self.streak_reason, self.streak_rounds, self.streak_jobs = "", 0, 0
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["fingerprint"] != self.fingerprint:
-            raise UnresumableError(
-                "--resume: the data, or the model's frozen parameters, are not those that the run "
-                "started with; put them back, or start again in another folder"
-            )
-        super().load_state_dict(state)
 
     def add(self, record: RoundRecord, model: ArrayRecord) -> None:
         """Take in a round, and the model after it."""
@@ -94,16 +54,14 @@ class TrainingState(Stateful):
             if self.streak_rounds == 1:
                 self.streak_reason = reason
 
-    def evaluate(self, record: RoundRecord) -> Score:
+    def test(self, record: RoundRecord) -> ModelTest:
         """Test the model as it is at a round's close, and keep it if it is the best so far."""
-        try:
-            self.score = evaluate(self.task, state_of(self.model), record.close_s, self.pool)
-        except AgeflError as error:
-            raise RunError(f"round {record.round}, testing: {error}") from None
-        merit = self.score.accuracy if self.task.objective.has_accuracy else -self.score.loss
-        if merit > self.best_merit:
-            self.best_merit, self.best_model = merit, self.model
-        return self.score
+        accuracy, loss, _ = self.last_test = self._test(record)
+        if accuracy > self.best_accuracy:
+            self.best_accuracy, self.best_model = accuracy, self.model
+        elif self.best_accuracy == -math.inf and loss < self.least_loss:
+            self.least_loss, self.best_model = loss, self.model
+        return self.last_test
 
     def failure_streak_error(self) -> str | None:
         """The reason to end a run in which every job fails."""
@@ -118,50 +76,31 @@ class TrainingState(Stateful):
         """How the final model shows that it was never trained, or diverged, if it does."""
         if not self.was_aggregated:
             return "the strategy declined to aggregate in every round; it may need more updates"
-        before, after = self.untrained, self.score
-        if not math.isfinite(after.loss) or after.loss > DIVERGED_LOSS_RATIO * max(before.loss, 1):
-            symptom = f"the test loss went from {before.loss:.3g} to {after.loss:.3g}"
-        elif after.ignores_input and not before.ignores_input:
-            symptom = "the model gives the same answer for every sample"
-        else:
-            return None
-        return f"training diverged: {symptom}; lower learning.learning_rate or the strategy's rate"
-
-    def accuracy_by_device(self, now_s: float) -> Floats:
-        """Each device's accuracy under the final model, with any personal values in its state."""
-        task, model = self.task, state_of(self.model)
-        accuracies = np.array(device_accuracies(task, self.score, range(task.devices)))
-        accuracies[list(self.unseen)] = np.nan
-        for device, content in self.states.newest(only_personal=True):
-            if content is None or np.isnan(accuracies[device]):
-                accuracies[device] = np.nan
-                continue
-            personal = DeviceState.read(content, torch.device("cpu")).personal_values(model)
-            score = evaluate(task, model | as_numpy(personal, personal), now_s, self.pool)
-            accuracies[[device]] = device_accuracies(task, score, [device])
-        return accuracies
+        return None
 
     def finish(self, folder: Path) -> Summary:
-        """Write the models and what the user's trainer kept, and return the metrics of learning."""
-        final, best = (
-            safetensors.torch.save(self.task.runner.state_dict(state_of(model)))
-            for model in (self.model, self.best_model)
-        )
-        write(folder / MODEL_FILE, final)
-        write(folder / "best.safetensors", best)
-        for device, content in self.states.newest() if self.task.parts.trainer else ():
-            if content:
-                write(self.states.folder.path / f"device-{device}.safetensors", content)
-        own = {
-            name: each if math.isfinite(each) else None for name, each in self.score.metrics.items()
-        }
+        """Write the final and the best model, and return the metrics of learning."""
+        write(folder / MODEL_FILE, final := self._as_file(self.model))
+        write(folder / "best.safetensors", self._as_file(self.best_model or self.model))
+        accuracy, loss, metrics = self.last_test
+        own = {name: each if math.isfinite(each) else None for name, each in metrics.items()}
         return {
-            "dataset": self.task.settings.dataset,
-            "accuracy": self.score.accuracy,
-            "loss": self.score.loss,
-            "best_accuracy": self.best_merit if self.task.objective.has_accuracy else None,
+            "accuracy": accuracy,
+            "loss": loss,
+            "best_accuracy": None if self.best_accuracy == -math.inf else self.best_accuracy,
             **({"test_metrics": own} if own else {}),
             "model_sha256": hashlib.sha256(final).hexdigest(),
             "first_failure": self.first_failure,
-            **(self.batched.summary() if self.batched else {"jobs_trained": ONE_AT_A_TIME}),
         }
+
+    @abstractmethod
+    def accuracy_by_device(self, now_s: float) -> Floats:
+        """Each device's own test accuracy at the end; NaN where it is not known."""
+
+    @abstractmethod
+    def _test(self, record: RoundRecord) -> ModelTest:
+        """Test the present model."""
+
+    @abstractmethod
+    def _as_file(self, model: ArrayRecord) -> bytes:
+        """A model as the content of a safetensors file."""

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,21 +21,22 @@ def cores() -> int:
 @contextmanager
 def worker_pool(workers: int) -> Iterator[Executor]:
     """Threads that each use one torch thread, so that no result depends on their number."""
-    import torch
-
-    threads, flower_log = torch.get_num_threads(), logging.getLogger("flwr")
+    torch = sys.modules.get("torch")  # An app that does without it need not wait for it to load.
+    threads = torch.get_num_threads() if torch else 1
+    set_threads = torch.set_num_threads if torch else lambda _: None
+    flower_log = logging.getLogger("flwr")
     level = flower_log.level
-    torch.set_num_threads(1)
+    set_threads(1)
     flower_log.setLevel(max(level, logging.ERROR))  # Strategies log several lines a round.
     gc.freeze()  # Some strategies collect garbage for each reply, at 0.2 s with torch loaded.
     thresholds = gc.get_threshold()
     gc.set_threshold(_YOUNG_OBJECTS)  # Messages hold whole models in reference cycles.
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+    pool = ThreadPoolExecutor(workers, initializer=set_threads, initargs=(1,))
     try:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)
+        set_threads(threads)
         flower_log.setLevel(level)
         gc.set_threshold(*thresholds)
         gc.unfreeze()

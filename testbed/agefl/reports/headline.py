@@ -46,9 +46,16 @@ def headline(results: Results) -> list[str]:
 
 
 def _federated_run(summary: Summary) -> list[str]:
-    span = f"{summary['rounds']:,} rounds ({summary['virtual_time_s']:,.0f} virtual seconds)"
+    span = (
+        f"{summary['rounds']:,} rounds ({_rounded(summary['virtual_time_s'], 0)} virtual seconds)"
+    )
     if summary["timing_only"]:
         result = f"Simulated the timing of {span}, with no training."
+    elif "app" in summary:
+        score = _score(summary)
+        result = f"The app {summary['app']} ran {span}" + (
+            f", and reached {score}." if score else "."
+        )
     else:
         data = "your data" if summary["dataset"].startswith(OBJECT_PREFIX) else summary["dataset"]
         result = f"Reached {_score(summary)} on {data} after {span}."
@@ -57,8 +64,9 @@ def _federated_run(summary: Summary) -> list[str]:
     lines = [
         result,
         f"With {summary['devices']:,} devices under the {summary['scheduler']} scheduler, a round "
-        f"took {summary['latency_s']:.2f} s and {summary['energy_j']:.3g} J a device, and its data "
-        f"was {summary['age_s']:.2f} s old: a cost of {summary['cost']:.3f} (lower is better).",
+        f"took {_rounded(summary['latency_s'], 2)} s and {summary['energy_j']:.3g} J a device, and "
+        f"its data was {_rounded(summary['age_s'], 2)} s old: a cost of "
+        f"{_rounded(summary['cost'], 3)} (lower is better).",
         f"Updates: {', '.join(fates)}.{ending}",
     ]
     if lifetime_s := summary.get("lifetime_s"):
@@ -71,12 +79,20 @@ def _federated_run(summary: Summary) -> list[str]:
     return [f"The run failed: {summary['error']}", *lines] if summary["error"] else lines
 
 
+def _rounded(value: float, decimals: int) -> str:
+    """To so many decimals, unless that would leave fewer than two digits of it."""
+    return f"{value:,.{decimals}f}" if value >= 10 ** (1 - decimals) else f"{value:.2g}"
+
+
 def _score(summary: Summary) -> str:
     accuracy, loss, own = summary["accuracy"], summary["loss"], summary.get("test_metrics", {})
+    shown = [f"{name} {each:.4g}" for name, each in own.items() if each is not None]
+    others = ", ".join(shown[:_METRICS_SHOWN])
+    if accuracy is None and loss is None and "app" in summary:
+        return others
     score = f"a test loss of {math.nan if loss is None else loss:.4g}"
     score = score if accuracy is None else f"{accuracy:.2%} accuracy"
-    shown = [f"{name} {each:.4g}" for name, each in own.items() if each is not None]
-    return f"{score} ({', '.join(shown[:_METRICS_SHOWN])})" if shown else score
+    return f"{score} ({others})" if others else score
 
 
 def _cell_run(summary: Summary) -> list[str]:

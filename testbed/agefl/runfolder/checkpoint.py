@@ -62,7 +62,8 @@ class Checkpoints:
         """
         names = (module.name for module in self.opened.modules.values())
         modules = [sys.modules[name] for name in names if name in sys.modules]
-        variables = Variables(modules, self.opened.experiment.objects.values())
+        experiment = self.opened.experiment
+        variables = Variables(modules, experiment.objects.values(), experiment.modules_of_clients)
         self.state, self.flush = state | {"variables": variables}, flush
         self.on_stored = on_stored
         if self.path.exists():

@@ -22,7 +22,7 @@ def metric_columns(
     columns: dict[str, Floats] = {}
     for place, sources in enumerate(rows):
         in_use = set(taken)
-        for name, value in (pair for metrics in sources for pair in _flattened(metrics).items()):
+        for name, value in (pair for metrics in sources for pair in flattened(metrics).items()):
             while name in in_use:
                 name = _PREFIX + name
             in_use.add(name)
@@ -32,7 +32,8 @@ def metric_columns(
     return columns
 
 
-def _flattened(metrics: Mapping[str, Any]) -> dict[str, Any]:
+def flattened(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Metrics in which each place of a list has become a metric of its own."""
     flat: dict[str, Any] = {}
     for name, value in metrics.items():
         if isinstance(value, list):

@@ -44,17 +44,17 @@ class RoundTables(Stateful):
 
     STATE = ("tables", "jobs", "totals", "peak_aoi_s", "last_close_s", "spent_at_s")
 
-    def __init__(self, folder: Path, fleet: Fleet, samples: Floats | None) -> None:
-        self.folder, self.fleet, self.samples = folder, fleet, samples
+    def __init__(self, folder: Path, devices: int) -> None:
+        self.folder = folder
         self.tables = {
             name: GrowingTable(folder / f"{name}.csv")
             for name in ("rounds", "updates", "decisions")
         }
-        self.jobs = JobLog(fleet.shape[-1])
+        self.jobs = JobLog(devices)
         self.totals = Totals()
-        self.peak_aoi_s = np.zeros(fleet.shape[-1])
+        self.peak_aoi_s = np.zeros(devices)
         self.last_close_s = 0.0
-        self.spent_at_s = np.full(fleet.shape[-1], np.nan)
+        self.spent_at_s = np.full(devices, np.nan)
         """The open at which each device's battery was first found spent."""
         self.waiting: list[tuple[Outcome, ModelTest, dict[str, Any]]] = []
 
@@ -94,7 +94,7 @@ class RoundTables(Stateful):
                 **chosen,
             }
         )
-        self.jobs.add(rounds, metrics.open_s, events, self._job_sizes(outcomes))
+        self.jobs.add(rounds, metrics.open_s, events, _job_sizes(outcomes, devices))
         self.tables["updates"].append(self.jobs.take(everything=False))
 
         by_device = {"aoi_s": events.aoi_s, "device_j": events.energy_j, "up": events.available}
@@ -105,14 +105,14 @@ class RoundTables(Stateful):
         self.peak_aoi_s = np.maximum(self.peak_aoi_s, events.peak_aoi_s.max(axis=0))
         self.last_close_s = float(metrics.open_s[-1] + metrics.latency_s[-1])
 
-    def finish(self, accuracies: Floats | None) -> Summary:
-        """Complete the flushed tables, with each device's accuracy, and return the metrics."""
+    def finish(self, fleet: Fleet, samples: Floats | None, accuracies: Floats | None) -> Summary:
+        """Complete the flushed tables with what is known of each device. Returns the metrics."""
         self.tables["updates"].append(self.jobs.take(everything=True))
-        fleet, totals, fates = self.fleet, self.totals, self.jobs.fates
+        totals, fates = self.totals, self.jobs.fates
         devices = {
             "device": np.arange(self.jobs.devices),
-            **self._settings_of_devices(),
-            "samples": self.samples,
+            **_settings_of_devices(fleet),
+            "samples": samples,
             **dict(zip(FATE_NAMES, fates.T, strict=True)),
             "mean_aoi_s": totals.sums["aoi_s"] / totals.rows,
             "peak_aoi_s": self.peak_aoi_s,
@@ -142,27 +142,24 @@ class RoundTables(Stateful):
             ),
         }
 
-    def _job_sizes(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-        """What a job that started in each of some rounds was charged for, on each device."""
-        fleet, shape = self.fleet, (len(outcomes), self.jobs.devices)
-        epochs, bits = np.full(shape, fleet.epochs, float), np.full(shape, fleet.upload_bits)
-        for row, outcome in enumerate(outcomes):
-            for column, size in zip((epochs, bits), outcome.size, strict=True):
-                if size is not None:
-                    column[row] = size[0]
-        return {
-            "samples": np.full(shape, fleet.buffer_samples, int),
-            "epochs": epochs,
-            "bits": bits,
-        }
 
-    def _settings_of_devices(self) -> dict[str, Floats]:
-        """Those that are set, and the first places and mean channels that a seed drew."""
-        fleet = self.fleet
-        settings = {name: getattr(fleet, name)[0] for name in DEVICE_SETTINGS}
-        if fleet.placement and fleet.cell_radius_m.item():
-            place_m = fleet.distance_m[0] * np.exp(1j * fleet.placement.bearing[0])
-            settings |= {"x_m": place_m.real, "y_m": place_m.imag}
-        if fleet.placement:
-            settings["mean_snr"] = fleet.mean_snr[0]
-        return {name: each for name, each in settings.items() if np.any(each != NEUTRAL.get(name))}
+def _job_sizes(outcomes: Sequence[Outcome], devices: int) -> dict[str, Any]:
+    """What a job that started in each of some rounds was charged for, on each device."""
+    samples, epochs, bits = np.empty((3, len(outcomes), devices))
+    for row, outcome in enumerate(outcomes):
+        size, fleet = outcome.size, outcome.fleet
+        samples[row] = fleet.buffer_samples
+        epochs[row] = fleet.epochs if size.epochs is None else size.epochs
+        bits[row] = fleet.upload_bits if size.bits is None else size.bits
+    return {"samples": samples.astype(int), "epochs": epochs, "bits": bits}
+
+
+def _settings_of_devices(fleet: Fleet) -> dict[str, Floats]:
+    """Those that are set, and the first places and mean channels that a seed drew."""
+    settings = {name: getattr(fleet, name)[0] for name in DEVICE_SETTINGS}
+    if fleet.placement and fleet.cell_radius_m.item():
+        place_m = fleet.distance_m[0] * np.exp(1j * fleet.placement.bearing[0])
+        settings |= {"x_m": place_m.real, "y_m": place_m.imag}
+    if fleet.placement:
+        settings["mean_snr"] = fleet.mean_snr[0]
+    return {name: each for name, each in settings.items() if np.any(each != NEUTRAL.get(name))}

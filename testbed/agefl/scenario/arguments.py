@@ -1,9 +1,12 @@
 """Checks of the arguments that several commands take."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from agefl.scenario.experiment import LEARNING_PARTS, Experiment
+from agefl.scenario.experiment import LEARNING_PARTS, Experiment, Source
+from agefl.scenario.values import user_path
 from agefl_sim.errors import InputError
 
 MAX_WORKERS = 1024
@@ -35,3 +38,13 @@ def with_timing_only(experiment: Experiment, timing_only: bool) -> Experiment:
     if timing_only and experiment.scenario.kind == "federated":
         return experiment.with_changes({"timing_only": True})
     return experiment
+
+
+def with_app(overrides: Mapping[str, Any] | None, app: Source | None) -> dict[str, Any]:
+    """`overrides` under `--app`."""
+    return {**(overrides or {}), **({} if app is None else {"app.path": os.fspath(app)})}
+
+
+def label_of(scenario: Source, app: Source | None) -> str:
+    """What a new output folder is named after."""
+    return Path(scenario).stem if app is None else user_path(app).resolve().name

@@ -15,16 +15,21 @@ from agefl_sim.errors import InputError
 
 Files = dict[str, bytes]
 """Contents, by relative path."""
-_POLICY = "inputs/policy.safetensors"
-_AVAILABILITY = "inputs/availability.txt"
+INPUTS = "inputs/"
+"""The folder of the policy and the traces."""
+_POLICY = INPUTS + "policy.safetensors"
+_AVAILABILITY = INPUTS + "availability.txt"
 
 
 def pack(experiment: Experiment, variants: bool = False) -> Files:
-    """`scenario.toml` with every setting, and the policy, traces and modules that it names."""
+    """`scenario.toml` with every setting, and the policy, traces, modules and app that it names."""
     values: dict[str, Any] = {"format": FORMAT} | experiment.scenario.model_dump(
         exclude_none=True, exclude=None if variants else {"variants"}
     )
     files = {name: each.source for name, each in experiment.modules.items() if each.travels}
+    if experiment.app:
+        files |= experiment.app.files
+        values["app"]["path"] = "."
     named = named_files(experiment)
     for name, path in named.items():
         if name != _POLICY:
@@ -47,7 +52,7 @@ def named_files(experiment: Experiment) -> dict[str, Path]:
     scenario = experiment.scenario
     files = {}
     if traces := getattr(scenario, "traces", None):
-        files = {f"inputs/trace-{n}.txt": Path(file) for n, file in enumerate(traces.files or ())}
+        files = {f"{INPUTS}trace-{n}.txt": Path(file) for n, file in enumerate(traces.files or ())}
         files |= {_AVAILABILITY: Path(traces.availability)} if traces.availability else {}
     policy = scenario.scheduler.policy
     return files | ({_POLICY: policy_file(policy)} if policy else {})

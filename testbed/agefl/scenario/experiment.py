@@ -8,6 +8,7 @@ from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
+from agefl.scenario.app_project import AppProject, read_project
 from agefl.scenario.formats import MigratedKeys, migrated
 from agefl.scenario.modules import Module, own_modules
 from agefl.scenario.schema import FederatedScenario, IIoTScenario, Scenario
@@ -19,6 +20,7 @@ from agefl_sim.settings import suggest
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 MAX_SCENARIO_MEGABYTES = 16
 SCENARIO_FILE = "scenario.toml"
+MODEL_FILE = "model.safetensors"
 LEARNING_PARTS = ("dataset", "partition", "model", "loss", "metrics", "augment", "trainer", "drift")
 PLUGIN_KEYS = (
     *("scheduler.name", "selection.name", "strategy.name", "strategy.options.strategy"),
@@ -51,8 +53,8 @@ class Experiment:
     """The settings in the user's own file; None for a preset or an output folder's scenario."""
     kept: MigratedKeys = field(default_factory=dict)
     """The keys that bringing an old scenario up to date added."""
-    modules_by_name: dict[str, dict[str, Module]] = field(default_factory=dict)
-    """Shared with all copies of this experiment, so that a command reads each module only once."""
+    already_read: dict[Any, Any] = field(default_factory=dict)
+    """Shared with all copies of this experiment, so that a command reads the user's code once."""
 
     @cached_property
     def scenario(self) -> Scenario:
@@ -60,28 +62,47 @@ class Experiment:
         kind = self.values.get("kind", "federated")
         if kind not in ("federated", "iiot"):
             raise InputError(f"kind: must be 'federated' or 'iiot', not {kind!r:.60}")
-        return (IIoTScenario if kind == "iiot" else FederatedScenario).parse(self.values)
+        scenario = (IIoTScenario if kind == "iiot" else FederatedScenario).parse(self.values)
+        if self.app:
+            self.app.run_config(self.values["app"].get("config", {}))
+        return scenario
+
+    @cached_property
+    def app(self) -> AppProject | None:
+        """The Flower app that `app.path` names, if any."""
+        if not (folder := self._app_folder()):
+            return None
+        if folder not in self.already_read:
+            self.already_read[folder] = read_project(folder)
+        return self.already_read[folder]
+
+    @property
+    def module_folders(self) -> tuple[Path, ...]:
+        """`folders`, after that of any app."""
+        return (folder, *self.folders) if (folder := self._app_folder()) else self.folders
 
     @cached_property
     def plugin_modules(self) -> list[str]:
-        """The modules that its `module:Name` settings name."""
+        """The modules that its `module:Name` settings name, and those of its app."""
         settings = dotted(self.values)
         names = (settings.get(key) for key in PLUGIN_KEYS if key not in self.objects)
         return [
             name.partition(":")[0].removesuffix(".py")
             for name in names
             if isinstance(name, str) and ":" in name and not is_npz(name)
-        ]
+        ] + (self.app.modules if self.app else [])
 
     @cached_property
     def modules(self) -> dict[str, Module]:
         """The user's own modules that the named plug-ins need, by relative path."""
-        modules: dict[str, Module] = {}
-        for name in self.plugin_modules:
-            if name not in self.modules_by_name:
-                self.modules_by_name[name] = own_modules([name], self.folders)
-            modules |= self.modules_by_name[name]
-        return modules
+        imported = map(self._imported_by, self.plugin_modules)
+        return {path: module for modules in imported for path, module in modules.items()}
+
+    @property
+    def modules_of_clients(self) -> list[str]:
+        """Those that an app's ClientApp imports. Flower keeps their variables only by chance."""
+        names = [self.app.client.partition(":")[0]] if self.app else []
+        return [each.name for name in names for each in self._imported_by(name).values()]
 
     def with_changes(self, changes: Mapping[str, Any], checked: bool = True) -> "Experiment":
         """A copy with other settings. Paths in `changes` start at the current folder."""
@@ -105,6 +126,16 @@ class Experiment:
         if checked and (traces := getattr(experiment.scenario, "traces", None)) and traces.files:
             experiment.values["traces"]["files"] = traces.files
         return experiment
+
+    def _app_folder(self) -> Path | None:
+        app = self.values.get("app")
+        path = app.get("path") if isinstance(app, dict) else None
+        return Path(path) if isinstance(path, str) else None
+
+    def _imported_by(self, name: str) -> dict[str, Module]:
+        if (key := (name, self.module_folders)) not in self.already_read:
+            self.already_read[key] = own_modules([name], self.module_folders)
+        return self.already_read[key]
 
 
 def load(
@@ -164,6 +195,7 @@ def _with_absolute_paths(values: Values, base: Path) -> Values:
         return os.path.normpath(base / user_path(path)) if isinstance(path, str) else path
 
     for table, key in (
+        ("app", "path"),
         ("scheduler", "policy"),
         ("traces", "files"),
         ("traces", "availability"),

@@ -14,7 +14,7 @@ from typing import Any
 from agefl.scenario.experiment import Experiment
 from agefl.scenario.schema import ONLY_FOR_RUNS, FederatedScenario, IIoTScenario, Scenario
 from agefl.scenario.values import Values, changed, dotted
-from agefl_client.settings import TORCHVISION_CLASSES
+from agefl_client.settings import TORCHVISION_CLASSES, Learning
 from agefl_scheduler.rounds.selector_names import SELECTORS
 from agefl_server.settings import UNWEIGHTED
 from agefl_sim.errors import InputError
@@ -134,6 +134,8 @@ def _reasons(scenario: Scenario, trains_a_policy: bool) -> Reasons:
         if trains_a_policy and not (scheduler.name == "sddqn" if hybrid is None else hybrid):
             yield "agent.soft_update_rate", "unless agent.hybrid_updates is true"
         return
+    if scenario.app:
+        yield from _app_reasons()
     yield from _network_reasons(scenario, trains_a_policy)
     yield from _selection_reasons(scenario)
     yield from _compression_reasons(scenario, trains_a_policy)
@@ -143,6 +145,15 @@ def _reasons(scenario: Scenario, trains_a_policy: bool) -> Reasons:
     elif not trains_a_policy:
         yield from _strategy_reasons(scenario)
         yield from _learning_reasons(scenario)
+
+
+def _app_reasons() -> Reasons:
+    yield "rounds", "on an app, which sets its own number of rounds; see app.config"
+    yield "learning.epochs", "on an app; app.epochs says what its jobs are charged for"
+    learning = [f"learning.{key}" for key in Learning.model_fields if key != "device"]
+    yield " ".join([*learning, "compression.*"]), "on an app, which trains in its own way"
+    yield "strategy.name strategy.options.*", "on an app, which brings its own strategy"
+    yield "network.buffer_samples network.collect_cycles", "on an app, whose data is stored"
 
 
 def _keys_of_either_radio(names: str) -> str:
@@ -269,4 +280,4 @@ def _object_reasons(objects: Mapping[str, Any]) -> Reasons:
 def _built_in_options(scenario: FederatedScenario) -> dict[str, Any] | None:
     """The options of the innermost strategy, unless it is the user's own and may read any."""
     name, options = scenario.strategy.innermost
-    return None if ":" in name else options
+    return None if ":" in name or scenario.app else options

@@ -64,7 +64,8 @@ def importable(experiment: Experiment) -> Iterator[None]:
         yield
         return
     _note_outdated_imports(experiment.modules.values())
-    finder, folders = _AsFirstRead(experiment.modules.values()), list(map(str, experiment.folders))
+    finder = _AsFirstRead(experiment.modules.values())
+    folders = list(map(str, experiment.module_folders))
     known = set(sys.modules)
     sys.path[:0] = folders
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from agefl.scenario.app_project import App, as_an_app_needs
 from agefl.scenario.trace_settings import Traces
 from agefl_client.settings import Compression, Learning
 from agefl_scheduler.rounds.selector_names import SELECTORS
@@ -51,6 +52,7 @@ class FederatedScenario(Settings):
     strategy: StrategySettings = Field(default_factory=StrategySettings)
     learning: Learning = Field(default_factory=Learning)
     compression: Compression = Field(default_factory=Compression)
+    app: App | None = None
     nodes: NodeSettings = Field(default_factory=NodeSettings)
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
     script: Annotated[list[ScriptedRound], Field(min_length=1)] | None = None
@@ -61,6 +63,16 @@ class FederatedScenario(Settings):
         if self.script:
             return len(self.script)
         return self.rounds or min(MAX_STEPS, MAX_DECISIONS // self.network.devices)
+
+    @property
+    def epochs(self) -> int:
+        """How often a usual job passes over its samples."""
+        return (self.app or self.learning).epochs
+
+    @property
+    def strategy_selects(self) -> bool:
+        """Whether the devices to which the strategy writes are the selection."""
+        return self.selection.name == "strategy" and not self.script
 
     @property
     def asked_devices(self) -> int:
@@ -75,8 +87,10 @@ class FederatedScenario(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _default_rounds(cls, values: Any) -> Any:
+    def _with_defaults(cls, values: Any) -> Any:
         """A run that is to stop at a virtual time has no limit on its rounds, unless it is set."""
+        if "app" in values:
+            return as_an_app_needs(values)
         rounds = MOST_ROUNDS_TO_AN_ACCURACY if "stop_at_accuracy" in values else DEFAULT_ROUNDS
         return values if "stop_at_s" in values else {"rounds": rounds} | values
 
@@ -91,6 +105,9 @@ class FederatedScenario(Settings):
             raise KeyedError(
                 "network.deadline_s", "must be finite, for fedcs to fit devices into it"
             )
+        if self.app and self.timing_only:
+            problem = "cannot be used with an app, since only its replies say what its jobs cost"
+            raise KeyedError("timing_only", problem)
         if self.learning.drift and self.learning.drift_deg_per_s:
             raise KeyedError("learning.drift", "replaces learning.drift_deg_per_s; set only one")
         for index, entry in enumerate(self.script or ()):

@@ -27,6 +27,11 @@ def for_training(experiment: Experiment, agent: str | None = None) -> Experiment
         raise InputError(
             f"--agent: a scenario of kind {scenario.kind} trains {choices}, not {agent}"
         )
+    if experiment.app:
+        raise InputError(
+            "app: a policy is trained on the timing alone, which an app does not state; leave out "
+            "[app], and set network.buffer_samples, train_cycles and model_bits as its runs show"
+        )
     if scenario.script:
         raise InputError("script: replaces the scheduler, so there is nothing to train")
     return experiment.with_changes({"scheduler": {"name": agent, "policy": None, "options": None}})

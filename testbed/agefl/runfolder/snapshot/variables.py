@@ -1,6 +1,6 @@
 """The state that plug-ins keep outside their objects: in global variables and class attributes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -16,9 +16,15 @@ class Variables:
     """The small, plain variables of some modules and their classes, and of some objects' classes.
 
     Only those that the run changes are restored, so the others may still follow the environment.
+    In the modules that `with_caches` names, one that starts as None or empty is left out.
     """
 
-    def __init__(self, modules: Iterable[ModuleType], objects: Iterable[Any]) -> None:
+    def __init__(
+        self,
+        modules: Iterable[ModuleType],
+        objects: Iterable[Any],
+        with_caches: Collection[str] = (),
+    ) -> None:
         classes = [each if isinstance(each, type) else type(each) for each in objects]
         owners: list[Any] = [*modules]
         for module in owners:
@@ -34,6 +40,8 @@ class Variables:
         self.at_the_start: dict[str, Any] = {}
         for owner in owners:
             for name, saved in _plain_variables(owner):
+                if owner.__name__ in with_caches and _is_empty(vars(owner)[name]):
+                    continue
                 key = f"{name_of(owner)}.{name}"
                 self.places[key], self.at_the_start[key] = (owner, name), saved
 
@@ -45,6 +53,10 @@ class Variables:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for key in state["changed"]:
             setattr(*self.places[key], state["values"][key])
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, dict | list) and not value)
 
 
 def _plain_variables(owner: Any) -> Iterator[tuple[str, Any]]:
