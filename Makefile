@@ -47,6 +47,7 @@ api-page: install
 bench: .venv-peers/.installed
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/engines.py
+	$(BIN)/python benchmarks/apps.py
 
 policies: install
 	$(BIN)/agefl train demo --agent ppo --set agent.preset=general --out runs/general-ppo

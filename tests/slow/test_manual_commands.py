@@ -1,11 +1,12 @@
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.manual import PAGES, blocks
-from tests.support import cli
+from tests.support import ROOT, cli
 
 
 @pytest.mark.parametrize(
@@ -14,6 +15,7 @@ from tests.support import cli
     ids=lambda page: page.name,
 )
 def test_a_pages_commands_and_code_run(page):
+    Path("examples").symlink_to(ROOT / "examples")
     for line in "".join(blocks(page, "sh")).splitlines():
         program, command, *arguments = shlex.split(line, comments=True)
         assert program == "agefl"

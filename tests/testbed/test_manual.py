@@ -7,6 +7,7 @@ import pytest
 
 import agefl
 from agefl.comparison.sweep import points_of
+from agefl.scenario.app_project import App
 from agefl.scenario.experiment import PRESETS, load
 from agefl.scenario.schema import FederatedScenario, IIoTScenario
 from agefl_server.settings import DEFAULT_OPTIONS
@@ -41,6 +42,7 @@ def test_every_setting_is_documented_with_its_default(title, kind, preset):
         name: ScriptedRound.model_fields[name].default
         for name in ("fading", "selected", "online", "lost")
     }
+    defaults["app"] = App(path="").model_dump(exclude={"path"})
     defaults["traces"] = {"format": "table"}
     for key, stated in keys.items():
         table, _, name = key.rpartition(".")
@@ -74,6 +76,7 @@ def test_every_preset_is_documented():
 def test_links_lead_somewhere_and_scenarios_are_valid(page):
     for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / link).exists(), link
+    Path("examples").symlink_to(ROOT / "examples")
     for text in blocks(page, "toml"):
         Path("s.toml").write_text(text)
         assert points_of(load("s.toml"), {}, 1)
