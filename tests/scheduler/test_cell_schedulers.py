@@ -83,6 +83,9 @@ def test_power_control_saves_energy_but_not_by_losing_the_uploads(scheduler):
     assert mean_cost(scheduler, network, cost) < 0.97 * full_power
     (env := RoundsVectorEnv(50, network=network, cost=cost)).begin(seed=0)
     assert np.mean(env.simulator.step(None, scheduler).events.job_fate == Fate.LOST) < 0.25
+    # However dear energy is. Full power on equal shares loses 2.5% here.
+    (env := RoundsVectorEnv(50, network=network, cost=cost | {"energy_weight": 1000})).begin(seed=0)
+    assert np.mean(env.simulator.step(None, scheduler).events.job_fate == Fate.LOST) < 0.05
 
 
 @settings(max_examples=15)
@@ -91,6 +94,9 @@ def test_power_control_saves_energy_but_not_by_losing_the_uploads(scheduler):
 def test_decisions_are_valid_and_rounds_end_in_any_cell(seed, close_after, fix):
     network, cost = random_cell(ScenarioSampler(generator := np.random.default_rng(seed)), 5, 3)
     changes = {"close_after": close_after, "online_s": 5.0, "offline_s": 5.0}
+    changes |= (
+        {"speed_m_s": 20.0, "fading": "rician", "fading_correlation": 0.7} if seed % 2 else {}
+    )
     env = RoundsVectorEnv(3, network=network.model_copy(update=changes), cost=cost)
     values = FixedValues(fix={"c": "cpu_hz", "b": "bandwidth_hz"}.get(fix))
     policy = ppo_scheduler(load_policy(None, "ppo", "ppo-cell"), values)

@@ -122,9 +122,13 @@ def test_oort_explores_less_as_rounds_pass(round, explored):
     assert len(chosen) == 10 and sum(device >= 20 for device in chosen) == explored
 
 
-@pytest.mark.parametrize(("growth", "percentile"), [(0.99, 40), (1.01, 30)])
-def test_oorts_pacer_allows_longer_rounds_once_the_utility_falls(growth, percentile):
-    oort = Oort(2, np.random.default_rng(0))
+@pytest.mark.parametrize(("growth", "percentile", "chosen"), [(0.99, 40, 4), (1.01, 30, 3)])
+def test_oorts_pacer_allows_longer_rounds_once_the_utility_falls(growth, percentile, chosen):
+    oort = Oort(1, np.random.default_rng(0))
     for round in range(2, 62):
         oort.select(seen_by_oort(round, [growth**round] * 4, [round - 1] * 4))
     assert oort.percentile == percentile
+    # Device 3 is at the 30th percentile of durations. Device 4 is slower, with a higher loss.
+    network = {"distance_m": 100, "max_cpu_hz": [2e9] * 4 + [5e8] * 7}
+    seen = seen_by_oort(200, [1, 1, 1, 5, 9] + [1] * 6, [199] * 11, **network)
+    assert np.flatnonzero(oort.select(seen)).tolist() == [chosen]

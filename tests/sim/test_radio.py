@@ -39,6 +39,7 @@ def fits(values, distribution):
 def test_the_link_budget_adds_up_in_decibels():
     radio = MACRO | {"distance_m": 100, "power_dbm": 23, "noise_dbm_hz": -174, "bandwidth_hz": 1e7}
     seen = simulator_of(**radio, fading="none").observe()
+    assert seen.fleet.power_w == pytest.approx(0.1995, rel=1e-3)
     assert 10 * np.log10(seen.gain) == pytest.approx(-(128.1 - 37.6))
     assert 10 * np.log10(seen.snr) == pytest.approx(23 - 90.5 + 174 - 70)
     assert Cell.parse(radio).mean_snr == pytest.approx(seen.snr[0, 0])

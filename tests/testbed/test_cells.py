@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import agefl
 from agefl.comparison.sweep import points_of
+from agefl.reports.comparison_headline import comparison_headline
 from agefl.scenario.experiment import load
 from agefl.scenario.traces import read_measured
 from tests.support import BLOBS, SMALL, played, same_results, without_job_metrics
@@ -44,15 +46,34 @@ def test_whole_partitions_set_the_work_and_the_weights_with_and_without_training
 
     def trainer(model, inputs, labels, config):
         seen[config["device"]] = len(inputs.unique(dim=0)), len(inputs)
+        model.bias.data[:] = config["device"]
 
     changes = SMALL | {"network.devices": 12, "learning.partition": "dirichlet", "rounds": 5}
     trained = played(changes, "cell", learning_trainer=trainer)
     samples = trained.devices["samples"]
     assert samples.nunique() > 3 and seen == {k: (samples[k],) * 2 for k in seen}
+    last = trained.updates.query("round == 5")["device"]
+    bias = load_file(trained.folder / "model.safetensors")["bias"]
+    assert bias == pytest.approx(np.average(last, weights=samples[last]))
     timed = played(changes | {"timing_only": True}, "cell")
     assert timed.devices.equals(trained.devices.assign(accuracy=math.nan))
     assert timed.updates.equals(without_job_metrics(trained))
     assert not trained.rounds["collect_j"].any()
+
+
+def test_the_fedavg_preset_uses_ten_of_a_hundred_devices_in_rounds_with_no_gap():
+    results = played(SMALL | {"rounds": 3}, "fedavg")
+    assert results.devices["samples"].tolist() == [6] * 100
+    assert results.rounds["used"].tolist() == [10] * 3 and not results.rounds["gap_s"].any()
+
+
+def test_a_runs_table_shows_its_devices_moving_and_going_offline():
+    network = {"devices": 1000, "cell_radius_m": 200, "speed_m_s": 5}
+    network |= {"online_s": 30, "offline_s": 10}
+    decisions = played(TIMING | {"network": network, "rounds": 2}).decisions
+    first, second = decisions["distance_m"].to_numpy().reshape(2, -1)
+    assert np.mean(first != second) > 0.99
+    assert decisions["available"].mean() == pytest.approx(0.75, abs=0.04)
 
 
 def test_a_run_ends_at_the_first_test_that_reaches_its_accuracy():
@@ -86,6 +107,8 @@ def test_a_comparison_does_not_call_spent_batteries_cheap():
     results = agefl.compare(overrides=TIMING, vary={"network.battery_j": [5, 20]}, jobs=1)
     page = (results.folder / "report.html").read_text()
     assert "Best mean cost" not in page and "lifetime_s" in set(results.means["figure"])
+    (about_cost,) = (line for line in comparison_headline(results) if "cost" in line)
+    assert about_cost.startswith("Batteries were spent") and about_cost in page
 
 
 def test_plug_ins_see_the_gain_and_the_batteries_and_may_set_powers_and_choose_nobody():
@@ -110,9 +133,13 @@ def test_a_lost_update_reaches_neither_the_model_nor_the_selector():
             self.losses = seen.metric("train_loss")
             return seen.available
 
-    lossy = played(
-        BLOBS | {"network.loss_rate": [1, 0, 0, 0, 0, 0]}, selection_name=(it := Watching())
-    )
+    def trainer(model, inputs, labels, config):
+        model.bias.data[:] = config["device"]
+        return {"train_loss": 1}
+
+    changes = BLOBS | {"network.loss_rate": [1, 0, 0, 0, 0, 0]}
+    lossy = played(changes, selection_name=(it := Watching()), learning_trainer=trainer)
+    assert load_file(lossy.folder / "model.safetensors")["bias"] == pytest.approx(3)
     assert np.isnan(it.losses).tolist() == [True] + [False] * 5
     assert lossy.devices["lost"].tolist() == [8, 0, 0, 0, 0, 0] and set(lossy.rounds["used"]) == {5}
 
@@ -213,3 +240,10 @@ def test_an_iiot_cell_without_fading_has_steady_links_and_a_table_of_devices(sch
     for column in ("sent", "dropped", "arrived", "chosen"):
         assert devices[column].sum() == results.slots[column].sum()
     assert devices["aoi"].mean() == pytest.approx(results.summary["aoi"])
+
+    class Watching:
+        def choose(self, seen):
+            assert seen.snr == pytest.approx(2e-3 / np.square(cell["distance_m"]) / 1e-9)
+            return [0]
+
+    played({"cell": cell, "slots": 3}, "iiot", scheduler_name=Watching())
