@@ -201,6 +201,7 @@ def test_updates_that_find_no_room_give_the_same_model(monkeypatch):
     monkeypatch.setattr(accelerator, "bytes_for_a_stack", lambda device: 25_000)
     staying = load_file(played(BLOBS | BATCHED).folder / "model.safetensors")
     monkeypatch.setattr(accelerator, "has_room_for_updates", lambda *_: False)
+    monkeypatch.setattr(UpdateRows, "weighted_sum", None)  # No update is left in a stack.
     torch.testing.assert_close(
         load_file(played(BLOBS | BATCHED).folder / "model.safetensors"), staying
     )

@@ -133,12 +133,18 @@ def test_a_compressor_of_ones_own_is_charged_the_bytes_that_it_sends():
     assert halved.summary["model_sha256"] != plain.summary["model_sha256"]
 
 
-def test_a_job_that_diverges_fails_even_if_its_signs_are_finite():
+class OnlySigns(Halves):
+    def compress(self, change, rng):
+        return {name: np.sign(values) for name, values in change.items()}
+
+
+@pytest.mark.parametrize("objects", [{}, {"compression_name": OnlySigns()}])
+def test_a_job_that_diverges_fails_even_if_its_signs_are_finite(objects):
     def diverging(model, inputs, labels, config):
         model.bias.data[0] = math.inf if config["device"] == 0 else 0
 
     changes = BLOBS | {"compression.name": "sign", "rounds": 2}
-    updates = played(changes, learning_trainer=diverging, strategy_name=FedAvg()).updates
+    updates = played(changes, learning_trainer=diverging, strategy_name=FedAvg(), **objects).updates
     assert updates.query("fate == 'failed'")["device"].tolist() == [0, 0]
 
 

@@ -206,7 +206,13 @@ def test_crop_flip_gives_every_shift_by_up_to_four_pixels_mirrored_or_not():
         task_of(parts={"dataset": by_pixel, "model": nn.Conv2d(1, 2, 1)}, augment="crop-flip")
 
 
-def test_resnet18_has_its_usual_size_and_trains_with_crop_flip():
+def test_resnet18_has_its_usual_size_and_trains_with_crop_flip(monkeypatch):
+    def noting(images, *rest):
+        augmented.append(len(images))
+        return crop_and_flip(images, *rest)
+
+    augmented = []
+    monkeypatch.setattr("agefl_client.data.preparation.crop_and_flip", noting)
     with torch.device("meta"):
         model = ResNet18()
     assert sum(each.numel() for each in model.parameters()) == 11_173_962 and not [*model.buffers()]
@@ -214,4 +220,15 @@ def test_resnet18_has_its_usual_size_and_trains_with_crop_flip():
     changes = {"learning": {"dataset": "d.npz", "model": "resnet18", "augment": "crop-flip"}}
     changes |= {"network": {"devices": 1, "buffer_samples": 4, "deadline_s": 1e3, "max_age_s": 1e4}}
     updates = played(changes | {"rounds": 1, "learning.learning_rate": 0.001}).updates
-    assert updates["fate"][0] == "on_time" and updates["norm"][0] > 0
+    assert updates["fate"][0] == "on_time" and updates["norm"][0] > 0 and augmented[-1] == 4
+
+
+def test_crop_flip_reaches_training_and_pads_with_the_value_of_a_black_pixel():
+    def trainer(model, inputs, labels, config):
+        seen.append(inputs)
+
+    seen, white = [], np.full_like(IMAGES, 255)
+    np.savez("d.npz", x_train=white, y_train=LABELS[:12], x_test=white, y_test=LABELS[:12])
+    changes = {"learning": {"dataset": "d.npz", "model": "mlp", "augment": "crop-flip"}}
+    played(BLOBS | changes | {"rounds": 1, "network.devices": 1}, learning_trainer=trainer)
+    assert seen[0].unique().tolist() == [-1, 1]

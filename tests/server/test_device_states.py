@@ -10,6 +10,7 @@ from torch.utils.data import TensorDataset
 import agefl
 from agefl_client.state_stores import JobsState, StateFolder
 from agefl_client.training.device_state import DeviceState
+from agefl_server.backends.device_states import DeviceStates
 from agefl_server.backends.roster import Roster
 from tests.plugins import counting
 from tests.support import BLOBS, LATE, SMALL, played, same_results
@@ -57,6 +58,22 @@ def test_only_a_few_versions_are_kept_and_the_last_one_stays_for_the_user(monkey
     files = sorted((results.folder / "state").iterdir())
     assert [file.name for file in files] == [f"device-{n}.safetensors" for n in range(6)]
     assert 2 <= max(counts) <= 6 and load_file(files[0])["bias"].shape == (3,)
+    assert DeviceState.read(files[0].read_bytes(), torch.device("cpu")).trainers["round"] == 12
+
+
+def test_only_the_devices_that_hold_state_are_followed_and_stored(monkeypatch):
+    def only_device_4(model, inputs, labels, config):
+        config["state"] |= {"round": config["round"]} if config["device"] == 4 else {}
+
+    followed, settle = [], DeviceStates.settle
+
+    def noting(states, settlements):
+        followed.append(([*states.versions], [each.name for each in states.folder.path.iterdir()]))
+        settle(states, settlements)
+
+    monkeypatch.setattr(DeviceStates, "settle", noting)
+    played(BLOBS | {"rounds": 2}, learning_trainer=only_device_4)
+    assert followed == [([4], ["4"])] * 2
 
 
 def test_a_node_that_has_lost_a_state_says_so_and_starts_again(monkeypatch):

@@ -1,6 +1,8 @@
 """Tasks beside classification, the metrics that runs keep, and using a run's model."""
 
 import importlib
+import re
+import runpy
 from functools import partial
 from pathlib import Path
 
@@ -9,12 +11,14 @@ import pandas as pd
 import pytest
 import torch
 from flwr.serverapp.strategy import FedAvg
+from safetensors.torch import load_file
 from torch import nn
 from torch.utils.data import TensorDataset
 
 import agefl
 from agefl.analysis.comparison_tables import model_tests
 from agefl.comparison.objects import digest_of
+from agefl.reports.comparison_headline import comparison_headline
 from agefl.runfolder.csv_files import GrowingTable
 from agefl_client.data.datasets import SAMPLE
 from tests.plugins import blobs, linear
@@ -92,6 +96,7 @@ def test_targets_that_do_not_fit_are_refused(targets, outputs, changes, message)
 
 def test_ones_own_loss_and_metrics_get_the_targets_in_their_stored_shape():
     def error(outputs, targets):
+        assert targets.shape == outputs.shape
         return (outputs - targets).abs().mean()
 
     def metrics(outputs, targets):
@@ -172,6 +177,12 @@ def test_a_discarded_update_counts_like_a_lost_one():
     assert set(own["device"]) == {0} and (own["settled_round"] > own["round"]).any()
 
 
+def test_the_example_strategy_reports_the_update_that_it_leaves_out():
+    strategy = runpy.run_path(str(ROOT / "examples/strategy.py"))["DropLargest"]()
+    updates = played(BLOBS | {"rounds": 1}, strategy_name=strategy).updates
+    assert updates.query("fate == 'discarded'").index.tolist() == [updates["norm"].idxmax()]
+
+
 def test_krum_uses_one_update_a_round():
     results = played(BLOBS | {"strategy.name": "Krum"})
     assert (results.rounds["used"] == 1).all() and results.summary["fates"]["discarded"] == 8 * 5
@@ -184,8 +195,10 @@ def test_a_stored_runs_model_takes_pixels_as_the_data_set_holds_them():
     predicted = results.predict(pixels)
     assert (predicted == labels).mean() == pytest.approx(results.summary["accuracy"], abs=0.002)
     scaled = (torch.from_numpy(pixels[:9]).view(9, 1, 28, 28) / 255 - 0.1307) / 0.3081
+    scores = torch.from_numpy(results.predict(pixels[:9], scores=True))
     for inputs in (scaled, torch.from_numpy(pixels[:9])):
         assert results.model()(inputs).argmax(dim=1).tolist() == predicted[:9].tolist()
+        torch.testing.assert_close(results.model()(inputs), scores)
     for wrong, message in ((pixels / 255, "do not scale them"), (pixels[0], "a batch of samples")):
         with pytest.raises(agefl.InputError, match=message):
             results.predict(wrong)
@@ -193,7 +206,9 @@ def test_a_stored_runs_model_takes_pixels_as_the_data_set_holds_them():
 
 @pytest.mark.filterwarnings("ignore:.*is from agefl 0.1.0")
 def test_a_folder_of_the_first_release_gives_its_model_and_a_timing_only_run_has_none():
-    assert isinstance(agefl.Results(ROOT / "tests/stored/format-1/run").model(), nn.Module)
+    folder = ROOT / "tests/stored/format-1/run"
+    stored = load_file(folder / "model.safetensors")
+    torch.testing.assert_close(agefl.Results(folder).model().state_dict(), stored)
     with pytest.raises(agefl.InputError, match="holds no model"):
         played({"timing_only": True, "rounds": 1}).model()
 
@@ -241,6 +256,7 @@ def test_a_comparison_takes_objects_and_ranks_by_loss_where_there_is_no_accuracy
     assert results.curves["test_cost"].tolist() == results.results["test_cost"].tolist()
     page = Path("out/report.html").read_text()
     assert " loss" in page.partition("<figure")[0] and "test_cost" in page
+    assert re.search(r'loss: plain|tell "plain" and "mine"', comparison_headline(results)[0])
     assert compared(0.05).results["loss"][0] < 0.1 * means["loss", "mine"]  # No run is reused.
     with pytest.raises(agefl.InputError, match="an object cannot go to a Ray cluster"):
         agefl.compare(dataset=blobs, model=linear, ray_address="127.0.0.1:1")
