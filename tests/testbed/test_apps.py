@@ -271,6 +271,17 @@ def test_compare_varies_the_apps_config_and_the_network_alike():
     assert by_band["latency_s"].min()[1e5] > 5 * by_band["latency_s"].max()[1e6]
 
 
+def test_the_cache_of_hugging_faces_data_sets_is_no_input(monkeypatch):
+    monkeypatch.setattr(
+        pytest.importorskip("datasets").config, "HF_DATASETS_CACHE", Path.cwd() / "cache"
+    )
+    Path("rows.csv").write_text("x\n1\n")
+    loading = "import datasets; datasets.Dataset.from_csv('rows.csv')"
+    opened = json.loads((walked(before=loading).folder / "inputs/opened.json").read_text())
+    assert "rows.csv" in opened and list(Path("cache").iterdir())
+    assert not [name for name in opened if Path(name).is_relative_to(Path.cwd() / "cache")]
+
+
 def test_an_error_after_the_last_round_loses_nothing():
     write_walk(after="1 / 0")
     with pytest.raises(RunError, match="ServerApp raised ZeroDivisionError"):

@@ -176,6 +176,7 @@ def online(text, devices=3):
         "device start_s end_s\nphone-a 0 2\nPhone-A 1 2.5\nphone-b 2.5 7\nphone-a 6 10\n",
         CLEAN.partition("\n")[2],
         "# A weekend, from start to end\nsender9,0,2.5\nsender10,2.5,7\nsender9,6,10\n",
+        "Uptime from the start of Monday\nstart-9,0,2.5\nstart-10,2.5,7\nstart-9,6,10\n",
     ],
 )
 def test_an_availability_table_is_dealt_in_turn_and_repeats_however_it_is_saved(text):

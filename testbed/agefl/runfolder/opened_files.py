@@ -114,6 +114,7 @@ class OpenedFiles:
             or path in self._ignored
             or path.is_relative_to(self.folder)
             or is_installed(path)
+            or _is_in_the_cache_of_datasets(path)
             or str(path).startswith(_SYSTEM_FOLDERS)
         )
 
@@ -133,6 +134,12 @@ class OpenedFiles:
             is_output = path.name in _NEVER_INPUT or self.folder.is_relative_to(path)
             if not is_output and not path.name.startswith("."):
                 yield path.name
+
+
+def _is_in_the_cache_of_datasets(path: Path) -> bool:
+    """Hugging Face's library fills its cache, and takes locks there, whenever it loads data."""
+    cache = getattr(sys.modules.get("datasets.config"), "HF_DATASETS_CACHE", None)
+    return cache is not None and path.is_relative_to(cache)
 
 
 def _version(path: Path) -> tuple[int, ...]:

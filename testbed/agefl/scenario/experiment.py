@@ -62,10 +62,7 @@ class Experiment:
         kind = self.values.get("kind", "federated")
         if kind not in ("federated", "iiot"):
             raise InputError(f"kind: must be 'federated' or 'iiot', not {kind!r:.60}")
-        scenario = (IIoTScenario if kind == "iiot" else FederatedScenario).parse(self.values)
-        if self.app:
-            self.app.run_config(self.values["app"].get("config", {}))
-        return scenario
+        return (IIoTScenario if kind == "iiot" else FederatedScenario).parse(self.values)
 
     @cached_property
     def app(self) -> AppProject | None:
@@ -125,6 +122,8 @@ class Experiment:
         # Checking refuses bad settings now, and fixes the files that a folder or a pattern gives.
         if checked and (traces := getattr(experiment.scenario, "traces", None)) and traces.files:
             experiment.values["traces"]["files"] = traces.files
+        if checked and experiment.app:
+            experiment.app.run_config(values["app"].get("config", {}))
         return experiment
 
     def _app_folder(self) -> Path | None:

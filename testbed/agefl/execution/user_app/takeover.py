@@ -61,8 +61,11 @@ def run_app(
         context = Context(
             grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {**client.run_config}
         )
-        takeover.run(partial(server, grid, context))
-        states.folder.remove_versions()  # With its summary written, the run will never resume.
+        try:
+            takeover.run(partial(server, grid, context))
+        finally:
+            if not checkpoints.path.exists():  # The run has ended, or was refused at its start.
+                states.folder.remove_versions()
 
 
 class _Takeover:
