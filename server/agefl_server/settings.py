@@ -58,6 +58,11 @@ class StrategySettings(StalenessRule):
     options: dict[str, Any] = Field(default_factory=dict)
 
     @property
+    def has_control_variates(self) -> bool:
+        """Whether a usual upload holds a second array for each trained one, as SCAFFOLD's does."""
+        return self.name == "SCAFFOLD"
+
+    @property
     def innermost(self) -> tuple[str, dict[str, Any]]:
         """The name and options of the strategy that picks the nodes."""
         return wrapped_strategy(self.name, self.options) or (self.name, self.options)

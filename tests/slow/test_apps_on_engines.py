@@ -25,7 +25,7 @@ def test_an_app_gives_the_local_results(engine):
         """,
     )
     Path("app/walk/a.json").write_text("2")
-    changes = WALK | {"network.devices": 2, "network.max_cpu_hz": [1e3, 20]}
+    changes = WALK | {"network.devices": 2, "network.max_cpu_hz": [1e3, 26.5]}
     changes |= {"network.deadline_s": 1}
     del changes["network.train_cycles"]
     done = cli("run", "--engine", engine, "--out", "out", *sets(changes))

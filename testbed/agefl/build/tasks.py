@@ -75,7 +75,7 @@ class Timing(NamedTuple):
 def timing_without_training(experiment: Experiment, scenario: FederatedScenario) -> Timing:
     """The timing of a scenario in which no client trains."""
     has_partitions = scenario.network.local_data == "partition"
-    is_plain = scenario.compression.name == "none" and scenario.strategy.name != "SCAFFOLD"
+    is_plain = scenario.compression.name == "none" and not scenario.strategy.has_control_variates
     if is_plain and not has_partitions:
         return Timing(with_workload(scenario.network, _workload_of(experiment, scenario)), 1.0)
     task = build_task(experiment, scenario)
@@ -88,8 +88,8 @@ def timing_of(
 ) -> Timing:
     """The timing of a task whose devices hold these numbers of `samples`."""
     tensors, upload_bits = task.runner.tensors, task.upload_bits()
-    if scenario.strategy.name == "SCAFFOLD":
-        upload_bits += tensors.bits_of(tensors.trained)  # its control variate
+    if scenario.strategy.has_control_variates:
+        upload_bits += tensors.bits_of(tensors.trained)
     network = with_workload(scenario.network, _workload_of(experiment, scenario, task), samples)
     return Timing(network, upload_bits / tensors.usual_bits)
 

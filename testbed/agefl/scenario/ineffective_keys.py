@@ -241,7 +241,7 @@ def _learning_reasons(scenario: FederatedScenario) -> Reasons:
     for key, partition in (("alpha", "dirichlet"), ("shards_per_device", "shards")):
         if learning.partition != partition:
             yield f"learning.{key}", f"unless learning.partition is {partition}"
-    if scenario.strategy.name == "SCAFFOLD" and learning.momentum:
+    if scenario.strategy.has_control_variates and learning.momentum:
         yield "learning.momentum", "while strategy.name is SCAFFOLD, whose formula needs none"
     if ":" not in learning.dataset:
         yield "learning.input_column", "unless learning.dataset is a function"
