@@ -40,7 +40,8 @@ class StalenessRule(Settings):
     staleness_exponent: Annotated[float, Field(ge=0, le=10)] = 0.5
     hinge_after: NonNegative = 4.0
     hinge_slope: NonNegative = 10.0
-    rebase: bool = True
+    rebase: bool | None = True
+    """None, the default for an app, leaves it to the kind of its strategy."""
 
     def weight(self, rounds_stale: int) -> float:
         """The factor on an update's sample count."""

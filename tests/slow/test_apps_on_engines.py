@@ -17,14 +17,14 @@ def test_an_app_gives_the_local_results(engine):
     write_walk(
         client="""
         import torch
-        OFFSET = torch.rand(1) + int(pathlib.Path(__file__).with_name("a.json").read_text())
+        OFFSET = torch.rand(1) + int(pathlib.Path(__file__).with_name("a.csv").read_text())
         """,
         train="""
         scores = torch.nn.Linear(3, 3)(torch.tensor(arrays[0]).float()) + OFFSET
         arrays = [scores.detach().numpy()]
         """,
     )
-    Path("app/walk/a.json").write_text("2")
+    Path("app/walk/a.csv").write_text("2")
     changes = WALK | {"network.devices": 2, "network.max_cpu_hz": [1e3, 26.5]}
     changes |= {"network.deadline_s": 1}
     del changes["network.train_cycles"]

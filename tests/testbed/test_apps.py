@@ -99,6 +99,10 @@ def test_a_torch_apps_cycles_are_counted_for_the_whole_job():
         import torch
         from torch import nn
         model = nn.Sequential(nn.Linear(100, 50), nn.Dropout(), nn.Linear(50, 10))
+        try:
+            nn.Linear(1, 1)(torch.ones(5))
+        except RuntimeError:
+            pass
         for batch in torch.ones(metrics["num-examples"], 100).split(32) * 2:
             model(batch).sum().backward()
         with torch.no_grad():
@@ -145,8 +149,7 @@ def test_evaluation_is_on_the_available_devices_and_takes_no_time():
 def test_the_apps_metrics_fill_the_tables_and_the_report():
     central = "lambda round, _: MetricRecord({'Accuracy': 20 * round, 'val_loss': 2, 'jobs': -1})"
     write_walk(before=f"options['evaluate_fn'] = {central}", evaluate="metrics['f1'] = [0.5, 0.25]")
-    with pytest.warns(Note, match="Accuracy is above 1"):
-        results = agefl.run(overrides=WALK | {"stop_at_accuracy": 0.6}, progress=False)
+    results = agefl.run(overrides=WALK | {"stop_at_accuracy": 0.6}, progress=False)
     last = results.rounds.iloc[-1]
     assert (last["round"], last["accuracy"], last["loss"], last["jobs"]) == (3, 0.6, 2, -1)
     assert (last["train_jobs"], last["federated_f1_1"]) == pytest.approx((3, 0.25))
@@ -154,6 +157,7 @@ def test_the_apps_metrics_fill_the_tables_and_the_report():
     assert results.summary["metric_names"] == {"accuracy": "Accuracy", "loss": "val_loss"}
     page = (results.folder / "report.html").read_text()
     assert "The app walk ran 3 rounds" in page and "federated" in page
+    assert (results.folder / "figures" / "training.pdf").exists()
     stored = safetensors.numpy.load_file(results.folder / "model.safetensors")
     assert list(stored["0"]) == result()["arrays"][0]
     with pytest.raises(InputError, match="only the app can build its model"):
@@ -171,19 +175,57 @@ def test_a_late_update_is_rebased_unless_that_would_make_a_variance_negative():
     assert np.ravel(result()["arrays"]) == pytest.approx([after_one + 14 / 6, (0.01 + 0.1) / 2])
 
 
-def test_changes_sent_to_the_apps_own_strategy_are_not_rebased_in_silence():
+def test_late_replies_to_the_apps_own_strategy_are_rebased_only_if_asked():
     lines = {
         "server": """
-        class Summing(FedAvg):
+        class Noting(FedAvg):
             def aggregate_train(self, round, replies):
-                return ArrayRecord([np.full(3, 10.0 * round)]), None
+                largest = max(each.content["arrays"]["0"].numpy()[0] for each in replies)
+                return ArrayRecord([np.full(3, 10.0)]), MetricRecord({"largest": largest})
         """,
-        "before": "strategy = Summing()",
-        "train": "arrays = [np.full(3, 0.1)]",
+        "before": "strategy = Noting()",
+        "train": "arrays = [np.full(3, 0.5)]",
     }
-    with pytest.raises(InputError, match=r"round 2: strategy Summing: .* strategy.rebase = false"):
-        walked(LATE, **lines)
-    assert walked(LATE | {"strategy.rebase": False}, **lines).summary["fates"]["cached"] == 2
+    with pytest.warns(Note, match="strategy.rebase = true"):
+        assert walked(LATE, **lines).rounds["train_largest"][1] == 0.5
+    assert walked(LATE | {"strategy.rebase": True}, **lines).rounds["train_largest"][1] == 9.5
+
+
+def evaluated(metrics, **settings):
+    central = f"options['evaluate_fn'] = lambda round, _: {metrics}"
+    overrides = {f"app.{key}": value for key, value in settings.items()}
+    return walked(overrides, before=f"strategy = FedAvg(fraction_evaluate=0); {central}")
+
+
+def test_the_accuracy_is_that_of_the_last_test_and_not_of_training_or_of_one_class():
+    metrics = "{'acc': [0.1], 'train_acc': 0.9, 'test_accuracy': round / 10, 'top5': 0.8}"
+    sparse = f"MetricRecord({metrics}) if round == 3 else None"
+    assert evaluated(sparse).summary["accuracy"] == 0.3
+    assert evaluated(sparse, accuracy="top5").summary["accuracy"] == 0.8
+    with pytest.warns(Note, match="app.loss: no test gave a metric error"):
+        evaluated(sparse, loss="error")
+
+
+def test_a_percentage_that_starts_below_one_is_not_taken_for_a_share():
+    metrics = "MetricRecord({'acc': 0.9 * round})"
+    with pytest.raises(InputError, match=r"acc has reached 1.8.* app.percent = true"):
+        evaluated(metrics)
+    assert evaluated(metrics, percent=True).summary["best_accuracy"] == pytest.approx(0.036)
+
+
+def test_a_strategy_may_leave_out_a_round_and_the_app_may_exit():
+    skipping = """
+    class Skipping(FedAvg):
+        def configure_train(self, round, *arguments):
+            return super().configure_train(round, *arguments) if round % 2 else []
+    """
+    results = walked(server=skipping, before="strategy = Skipping()", after="raise SystemExit(0)")
+    assert list(results.rounds["used"]) == [3, 0, 3, 0] and not results.summary["error"]
+
+
+def test_an_app_whose_jobs_all_fail_gets_no_result():
+    error = walked({"app.config.rounds": 9}, train="1 / 0").summary["error"]
+    assert "every job failed" in error and not Path("result.json").exists()
 
 
 def test_whole_numbered_first_arrays_take_the_strategys_types_as_under_flower():
@@ -195,6 +237,12 @@ def test_an_aborted_job_leaves_the_state_as_it_was():
     jobs = walked(LATE | {"network.model_cache": False}).updates
     assert list(jobs.query("device == 0")["jobs"]) == [1, 2, 3, 4]
     assert list(jobs.query("device == 2")["jobs"]) == [1] * 4
+
+
+def test_a_dropped_job_leaves_the_state_as_it_was_even_after_an_evaluation():
+    Path("spells.csv").write_text("0,0,9\n1,0,9\n2,0,0.2\n2,0.3,9\n")
+    jobs = walked(LATE | {"traces.availability": "spells.csv"}).updates.query("device == 2")
+    assert list(jobs["fate"][:1]) == ["dropped"] and list(jobs["jobs"][:2]) == [1, 1]
 
 
 def test_the_app_may_query_its_nodes_and_name_its_actions():
@@ -234,32 +282,49 @@ def test_one_seed_gives_one_hash_and_clients_take_turns():
     assert runs[0].summary["model_sha256"] != runs[2].summary["model_sha256"]
 
 
-def test_a_run_resumes_from_its_own_folder_to_the_same_results(monkeypatch):
+def test_a_run_resumes_with_the_code_that_it_started_with_and_its_data(monkeypatch):
     monkeypatch.setattr(checkpoint, "MIN_INTERVAL_S", 0)
     monkeypatch.setattr(checkpoint, "MAX_SHARE_OF_TIME", 1e9)
     write_walk(
         client="cache = None",
         server="""
+        class Keeping(FedAdam):
+            def configure_train(self, round, arrays, config, grid):
+                self.grid = grid
+                return super().configure_train(round, arrays, config, grid)
+
         def central(round, arrays):
             if round == 4 and __import__("os").environ.get("STOP"):
                 raise KeyboardInterrupt
         """,
         before="""
-        strategy, options["evaluate_fn"] = FedAdam(), central
-        grid.send_and_receive([Message(RecordDict(), 0, "evaluate")])
+        def counted(round, arrays):
+            context.state[f"round {round}"] = ConfigRecord()
+            return central(round, arrays)
+        strategy, options["evaluate_fn"] = Keeping(), counted
+        for _ in range(2):
+            grid.send_and_receive([Message(RecordDict(), 0, "evaluate")])
         """,
-        train=f"global cache; cache = (each for each in ()); {NOISY}",
+        after="assert len(context.state) == 7",
+        train=f"global cache; cache = pathlib.Path(__file__).with_name('data.csv').open(); {NOISY}",
     )
-    changes = WALK | LATE | {"app.config.rounds": 6}
+    Path("app/walk/data.csv").touch()
+    changes = WALK | LATE | {"app.config.rounds": 6, "scheduler.name": "solver"}
     agefl.run(overrides=changes, out="whole", progress=False)
     whole = result()
     monkeypatch.setenv("STOP", "1")
     with pytest.raises(KeyboardInterrupt):
         agefl.run(overrides=changes, out="parts", progress=False)
     monkeypatch.delenv("STOP")
-    shutil.rmtree("app")
+    write_walk(train="1 / 0")
     agefl.run(out="parts", resume=True, progress=False)
     assert same_results("whole", "parts") and result() == whole
+
+
+def test_a_run_folder_repeats_its_run_when_the_app_is_gone():
+    first = walked(train=NOISY)
+    shutil.rmtree("app")
+    assert same_results(first.folder, played({}, first.folder / "scenario.toml").folder)
 
 
 def test_compare_varies_the_apps_config_and_the_network_alike():
@@ -312,7 +377,7 @@ OWN_LOOP = "grid.send_and_receive([Message(RecordDict(), 0, 'train')])"
             "network.devices: is 3.* 9 nodes",
         ),
         ({"before": "arrays = ArrayRecord()"}, {}, "initial_arrays must"),
-        ({"client": "import absent"}, {}, "(?s)absent.*Install the app's dependencies"),
+        ({"client": "import absent"}, {}, "(?s)absent.*Install the app and its dependencies"),
         ({}, {"app.config.rounds": 0}, "num_rounds must"),
         ({}, {"network.train_cycles": None}, "network.train_cycles: must be set"),
         ({}, {"app.config.stepp": 1}, r"app.config.stepp: .* did you mean step\?"),

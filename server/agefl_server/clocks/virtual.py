@@ -16,7 +16,6 @@ import numpy as np
 from agefl_client.protocol import DATA_TIME, EPOCHS_RUN, UPLOAD_BITS, Assignment, config_of
 from agefl_server.records import Job, JobId, Opening, Reply, RoundRecord, Settlement
 from agefl_sim.ages import Fate
-from agefl_sim.errors import RunError
 from agefl_sim.rounds.jobs import USUAL_SIZE, JobSize
 from agefl_sim.rounds.observation import ARRIVED
 from agefl_sim.rounds.outcome import settled_jobs
@@ -100,10 +99,6 @@ class VirtualClock(Stateful):
         assert seen is not None
         if self.strategy_selects:
             addressed = np.isin(np.arange(seen.snr.size), list(instructions))
-            if not addressed.any():
-                raise RunError(
-                    f"round {seen.round}: the strategy must write to at least one device"
-                )
             seen = replace(seen, selected=addressed & seen.available)
         taken = buffers.taken  # Opening the round empties the buffers.
         self.simulator.open(seen, self.scheduler.decide(seen))

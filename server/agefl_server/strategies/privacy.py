@@ -55,7 +55,7 @@ class CalibratedNoise(FedAvg):
         if all(rule is not kind.aggregate_train for kind in traits.FROM_THE_MEAN):
             known = ", ".join(["FedProx", *(kind.__name__ for kind in traits.FROM_THE_MEAN)])
             raise InputError(
-                f"strategy.options.strategy: differential privacy cannot wrap "
+                "differential privacy cannot wrap "
                 f"{type(self.optimiser).__name__}, since its noise covers only a weighted mean of "
                 f"the updates; use one of {known}"
             )

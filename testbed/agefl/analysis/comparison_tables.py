@@ -26,7 +26,7 @@ METRICS = (
 """The columns of `results.csv` that get means and differences."""
 OWN_PREFIX = "test_"
 """Starts the columns of the user's own test metrics, which get them too."""
-_CURVES_DRAWN = 3
+CURVES_DRAWN = 3
 AGE_PERCENTILES = {f"age_p{percent:02}_s": percent for percent in (5, 25, 50, 75, 95)}
 
 
@@ -143,7 +143,7 @@ def own_test_metrics(summary: Summary) -> dict[str, float | None]:
 def learning_metrics(tests: pd.DataFrame) -> tuple[str, ...]:
     """The first few columns of `model_tests` that have values, for drawing."""
     names = ["accuracy", "loss", *(name for name in tests if str(name).startswith(OWN_PREFIX))]
-    return tuple(str(name) for name in names if tests[name].notna().any())[:_CURVES_DRAWN]
+    return tuple(str(name) for name in names if tests[name].notna().any())[:CURVES_DRAWN]
 
 
 def usable_metrics(runs: pd.DataFrame) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from agefl_server.strategies.model_buffers import refuse_if_private
 from agefl_server.strategies.privacy import with_calibrated_noise
 from agefl_server.strategies.scaffold import SCAFFOLD
 from agefl_server.strategies.traits import innermost, layers
-from agefl_sim.errors import InputError, Note
+from agefl_sim.errors import InputError, Note, blame
 
 if TYPE_CHECKING:
     from agefl_client.models.tensors import ModelTensors
@@ -35,7 +35,8 @@ def build_strategy(experiment: Experiment, scenario: FederatedScenario) -> flowe
     settings = scenario.strategy
     strategy = _build(experiment, scenario, "strategy.name", settings.name, settings.options)
     _never_wait_for_nodes(strategy, scenario)
-    return with_calibrated_noise(strategy)
+    with blame("strategy.options.strategy", InputError):
+        return with_calibrated_noise(strategy)
 
 
 def build_cache(

@@ -39,9 +39,10 @@ def why_nothing_was_used(summary: Summary, fleet: Fleet) -> str | None:
         remedy = "Raise network.max_age_s or network.deadline_s"
     else:
         cause = f"the last round closed at {summary['virtual_time_s']:.3g} s, before any arrived"
-        remedy = "Raise rounds or network.deadline_s"
+        remedy = "Run more rounds, or raise network.deadline_s"
+    less_work = "" if "app" in summary else " or fewer network.buffer_samples"
     return (
         f"no update was ever used: at full speed, its mean SNR and an equal share of the band, the "
         f"fastest device needs {fastest_s:.3g} s for a job; {cause}. {remedy}, or shorten "
-        "jobs with more network.bandwidth_hz or fewer network.buffer_samples"
+        f"jobs with more network.bandwidth_hz{less_work}"
     )

@@ -92,6 +92,9 @@ def _score(summary: Summary) -> str:
         return others
     score = f"a test loss of {math.nan if loss is None else loss:.4g}"
     score = score if accuracy is None else f"{accuracy:.2%} accuracy"
+    names = summary.get("metric_names", {})
+    kind = "loss" if accuracy is None else "accuracy"
+    score += f" in its {names[kind]}" if names.get(kind, kind) != kind else ""
     return f"{score} ({others})" if others else score
 
 

@@ -1,9 +1,13 @@
 """The report of a run."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from agefl.analysis.comparison_tables import (
+    CURVES_DRAWN,
     METRICS,
     learning_metrics,
     model_tests,
@@ -15,6 +19,7 @@ from agefl.reports.formatting import first_of
 from agefl.reports.page import Page
 from agefl.reports.timeline import add_timeline
 from agefl.results import Results
+from agefl.runfolder.metric_columns import TRAIN_PREFIX
 
 _DECISION_ROWS = 100_000
 _DEVICES_DRAWN = 100
@@ -32,7 +37,7 @@ def fill(page: Page, results: Results) -> None:
             page.table("devices", "Devices", "Each device's packets and age.", results.devices)
     else:
         if not summary["timing_only"]:
-            _add_learning(page, model_tests(results))
+            _add_learning(page, results)
         _add_cost(page, results.rounds, results.settings["cost"])
         if "upload_j" in results.rounds:  # A folder of format 1 has no parts of the energy.
             _add_energy(page, results.rounds)
@@ -57,20 +62,29 @@ def fill(page: Page, results: Results) -> None:
     page.table("summary", "Summary", "The run's metrics.", pd.DataFrame([metrics]))
 
 
-def _add_learning(page: Page, tests: pd.DataFrame) -> None:
-    if not (metrics := learning_metrics(tests)):
-        return
-    (tests, notice), chart = binned(tests, "tests"), Chart(len(metrics))
+def _add_learning(page: Page, results: Results) -> None:
+    tests, is_an_app = model_tests(results), "app" in results.summary
+    where = "as the app evaluates it" if is_an_app else "on the server's test set"
+    if metrics := learning_metrics(tests):
+        chart, notice = _against_time(tests, metrics, "tests")
+        page.figure("accuracy", "Learning", f"The global model {where}.{notice}", chart)
+    rounds = results.rounds
+    if is_an_app and (names := [name for name in rounds if str(name).startswith(TRAIN_PREFIX)]):
+        trained = rounds[names[:CURVES_DRAWN]].assign(time_s=rounds["open_s"] + rounds["latency_s"])
+        chart, notice = _against_time(trained, list(trained)[:-1], "rounds")
+        caption = f"The clients' metrics, as the app's strategy aggregates them.{notice}"
+        page.figure("training", "Training", caption, chart)
+
+
+def _against_time(tests: pd.DataFrame, metrics: Sequence[Any], rows: str) -> tuple[Chart, str]:
+    """A panel for each metric, and a notice if the `rows` had to be binned."""
+    (tests, notice), chart = binned(tests, rows), Chart(len(metrics))
     for axes, metric in zip(chart.panels, metrics, strict=True):
-        axes.plot(
-            tests["time_s"],
-            tests[metric],
-            color=BLUE,
-            marker="o" if len(tests) < _MAX_MARKERS else "",
-        )
+        known = tests.dropna(subset=metric)
+        marker = "o" if len(known) < _MAX_MARKERS else ""
+        axes.plot(known["time_s"], known[metric], color=BLUE, marker=marker)
         label_axes(axes, "time_s", metric)
-    caption = "The global model on the server's test set." + notice
-    page.figure("accuracy", "Learning", caption, chart)
+    return chart, notice
 
 
 def _add_cost(page: Page, rounds: pd.DataFrame, weights: dict[str, float]) -> None:

@@ -63,7 +63,8 @@ class Checkpoints:
         names = (module.name for module in self.opened.modules.values())
         modules = [sys.modules[name] for name in names if name in sys.modules]
         experiment = self.opened.experiment
-        variables = Variables(modules, experiment.objects.values(), experiment.modules_of_clients)
+        with_caches = experiment.app.modules_of_clients if experiment.app else ()
+        variables = Variables(modules, experiment.objects.values(), with_caches)
         self.state, self.flush = state | {"variables": variables}, flush
         self.on_stored = on_stored
         if self.path.exists():

@@ -7,6 +7,8 @@ import numpy as np
 
 from agefl_sim.arrays import Floats
 
+TRAIN_PREFIX, FEDERATED_PREFIX = "train_", "federated_"
+"""These keep the names of an app's three kinds of metrics apart."""
 _PREFIX = "metric_"
 
 

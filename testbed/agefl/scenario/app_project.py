@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
+from agefl.scenario.modules import Module, own_modules
 from agefl.scenario.values import Values, dotted, parse_toml, read_text
 from agefl_sim.errors import InputError
 from agefl_sim.rounds.settings import Epochs
@@ -20,6 +21,7 @@ _APP_DEFAULTS: dict[str, Values] = {
     # An app's jobs may take any time, so no limit would suit them all.
     "network": {"deadline_s": math.inf, "max_age_s": math.inf, "request_gap_s": 0.0},
     "selection": {"name": "strategy"},
+    "strategy": {"rebase": None},
 }
 
 
@@ -29,6 +31,10 @@ class App(Settings):
     path: str
     config: dict[str, Any] = Field(default_factory=dict)
     epochs: Epochs = 1
+    accuracy: str | None = None
+    loss: str | None = None
+    percent: bool | None = None
+    copied_from: str | None = None
 
 
 def as_an_app_needs(values: Values) -> Values:
@@ -41,7 +47,7 @@ def as_an_app_needs(values: Values) -> Values:
     tables["network"]["local_data"] = "partition"
     tables["learning"] = {key: each for key, each in table("learning").items() if key == "device"}
     tables["strategy"] = {
-        key: each for key, each in table("strategy").items() if key not in ("name", "options")
+        key: each for key, each in tables["strategy"].items() if key not in ("name", "options")
     }
     mistyped = {name: values[name] for name in tables if not isinstance(values.get(name, {}), dict)}
     return values | tables | mistyped | {"rounds": None, "compression": {}}
@@ -55,8 +61,14 @@ class AppProject(NamedTuple):
     client: str
     """Its two components, each as `module:name`."""
     default_config: Values
-    modules: list[str]
+    home: Path
+    """Where it is imported from. See `read_project`."""
+    module_names: list[str]
     """Those of its components, and every other in their packages."""
+    modules: dict[str, Module]
+    """These and the user's other modules that they import, by relative path."""
+    modules_of_clients: list[str]
+    """Those that its ClientApp imports. Flower keeps their variables only by chance."""
     files: dict[str, bytes]
     """`pyproject.toml`, and the files of settings in those packages, by relative path."""
 
@@ -72,8 +84,12 @@ class AppProject(NamedTuple):
         return self.default_config | flat
 
 
-def read_project(folder: Path) -> AppProject:
-    """Read an app's folder, without running any of its code."""
+def read_project(folder: Path, original: Path) -> AppProject:
+    """Read an app's folder, without running any of its code.
+
+    The folder may be a run's copy. While the original is there, the copy's code is imported under
+    the original's paths, so that it finds any data that lies beside it.
+    """
     if not (path := folder / PROJECT_FILE).is_file():
         raise InputError(f"app.path: {folder} must be a Flower app's folder, with a {PROJECT_FILE}")
     values = dotted(parse_toml(read_text(path, _MAX_SETTINGS_MEGABYTES), path))
@@ -97,6 +113,11 @@ def read_project(folder: Path) -> AppProject:
             each.stat().st_size <= _MAX_SETTINGS_MEGABYTES * 2**20
         ):
             files[relative.as_posix()] = each.read_bytes()
+    sources = own_modules(modules, [folder])
+    copied = [name for name, module in sources.items() if module.travels]
+    home = original if all((original / name).is_file() for name in copied) else folder
+    sources |= {name: sources[name]._replace(path=home / name) for name in copied}
+    of_clients = own_modules(modules[1:2], [folder]).values()
     prefix = "tool.flwr.app.config."
     config = {key: each for key, each in values.items() if key.startswith(prefix)}
     return AppProject(
@@ -104,6 +125,9 @@ def read_project(folder: Path) -> AppProject:
         server=components[0],
         client=components[1],
         default_config={key.removeprefix(prefix): each for key, each in config.items()},
-        modules=list(dict.fromkeys(modules)),
+        home=home,
+        module_names=list(dict.fromkeys(modules)),
+        modules=sources,
+        modules_of_clients=[module.name for module in of_clients],
         files=files,
     )

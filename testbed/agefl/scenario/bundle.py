@@ -29,6 +29,7 @@ def pack(experiment: Experiment, variants: bool = False) -> Files:
     files = {name: each.source for name, each in experiment.modules.items() if each.travels}
     if experiment.app:
         files |= experiment.app.files
+        values["app"].setdefault("copied_from", values["app"]["path"])
         values["app"]["path"] = "."
     named = named_files(experiment)
     for name, path in named.items():

@@ -67,16 +67,19 @@ class Experiment:
     @cached_property
     def app(self) -> AppProject | None:
         """The Flower app that `app.path` names, if any."""
-        if not (folder := self._app_folder()):
+        app = self.values.get("app")
+        if not isinstance(app, dict) or not isinstance(app.get("path"), str):
             return None
-        if folder not in self.already_read:
-            self.already_read[folder] = read_project(folder)
-        return self.already_read[folder]
+        if (
+            key := (app["path"], str(app.get("copied_from") or app["path"]))
+        ) not in self.already_read:
+            self.already_read[key] = read_project(*map(Path, key))
+        return self.already_read[key]
 
     @property
     def module_folders(self) -> tuple[Path, ...]:
         """`folders`, after that of any app."""
-        return (folder, *self.folders) if (folder := self._app_folder()) else self.folders
+        return (self.app.home, *self.folders) if self.app else self.folders
 
     @cached_property
     def plugin_modules(self) -> list[str]:
@@ -87,19 +90,19 @@ class Experiment:
             name.partition(":")[0].removesuffix(".py")
             for name in names
             if isinstance(name, str) and ":" in name and not is_npz(name)
-        ] + (self.app.modules if self.app else [])
+        ] + (self.app.module_names if self.app else [])
 
     @cached_property
     def modules(self) -> dict[str, Module]:
         """The user's own modules that the named plug-ins need, by relative path."""
-        imported = map(self._imported_by, self.plugin_modules)
-        return {path: module for modules in imported for path, module in modules.items()}
-
-    @property
-    def modules_of_clients(self) -> list[str]:
-        """Those that an app's ClientApp imports. Flower keeps their variables only by chance."""
-        names = [self.app.client.partition(":")[0]] if self.app else []
-        return [each.name for name in names for each in self._imported_by(name).values()]
+        modules: dict[str, Module] = {}
+        for name in self.plugin_modules:
+            if name in (self.app.module_names if self.app else ()):
+                continue
+            if name not in self.already_read:
+                self.already_read[name] = own_modules([name], self.folders)
+            modules |= self.already_read[name]
+        return modules | (self.app.modules if self.app else {})
 
     def with_changes(self, changes: Mapping[str, Any], checked: bool = True) -> "Experiment":
         """A copy with other settings. Paths in `changes` start at the current folder."""
@@ -113,6 +116,8 @@ class Experiment:
             elif any(after.get(cause) != before.get(cause) for cause in causes):
                 values = changed(values, {key: None})
                 del kept[key]
+        if after.get("app.path") != before.get("app.path") and "app.copied_from" in after:
+            values = changed(values, {"app.copied_from": None})
         # An object gives way to another name for its key, such as a variant's.
         objects = {
             key: each for key, each in self.objects.items() if after.get(key) == _name_of(each)
@@ -125,16 +130,6 @@ class Experiment:
         if checked and experiment.app:
             experiment.app.run_config(values["app"].get("config", {}))
         return experiment
-
-    def _app_folder(self) -> Path | None:
-        app = self.values.get("app")
-        path = app.get("path") if isinstance(app, dict) else None
-        return Path(path) if isinstance(path, str) else None
-
-    def _imported_by(self, name: str) -> dict[str, Module]:
-        if (key := (name, self.module_folders)) not in self.already_read:
-            self.already_read[key] = own_modules([name], self.module_folders)
-        return self.already_read[key]
 
 
 def load(

@@ -1,23 +1,24 @@
 """The cache around an app's strategy, for arrays of which agefl knows nothing but their values."""
 
-import numpy as np
+import warnings
+
 from flwr.app import ArrayRecord, RecordDict
 
 from agefl_client.array_records import as_record
-from agefl_client.protocol import State, change_norm, model_key_of, state_of
+from agefl_client.protocol import model_key_of, state_of
 from agefl_server.aggregation import UsedUpdate, aggregate, rebased
 from agefl_server.cache import AgeAwareCache
 from agefl_server.records import Aggregate, Reply
 from agefl_server.strategies import traits
 from agefl_server.strategies.model_buffers import likely_buffers
-from agefl_sim.errors import InputError
+from agefl_sim.errors import Note
 
 
 class AppCache(AgeAwareCache):
     """As under Flower, the strategy sees every array, and the model is whatever it returns."""
 
     def _merge(self, server_round: int, model: ArrayRecord, used: list[UsedUpdate]) -> Aggregate:
-        if self.rule.rebase:
+        if any(each.staleness for each in used) and self._should_rebase():
             used = [
                 each._replace(reply=self._rebased(each.reply, model)) if each.staleness else each
                 for each in used
@@ -43,7 +44,6 @@ class AppCache(AgeAwareCache):
         current, buffers = state_of(model), {*likely_buffers(model), *likely_buffers(reply.arrays)}
         end = {name: each for name, each in state_of(reply.arrays).items() if name not in buffers}
         start = state_of(reply.started_on)
-        self._refuse_a_change(end, start)
         moved = {
             name: values
             for name, values in state_of(rebased(reply, current, list(end))).items()
@@ -54,13 +54,12 @@ class AppCache(AgeAwareCache):
             content=RecordDict({**reply.content, model_key_of(reply.content): arrays})
         )
 
-    def _refuse_a_change(self, end: State, start: State) -> None:
+    def _should_rebase(self) -> bool:
         """Clients may send a strategy of the app's own their changes, which no rebase suits."""
+        if self.rule.rebase is not None:
+            return self.rule.rebase
         if all(traits.is_built_in(layer.aggregate_train) for layer in traits.layers(self.inner)):
-            return
-        zeros = {name: np.zeros_like(values) for name, values in end.items()}
-        if change_norm(end, zeros) < change_norm(end, start):
-            raise InputError(
-                "a late reply is nearer to zero than to the model that it was sent, so it seems to "
-                "hold changes or gradients, which cannot be rebased; set strategy.rebase = false"
-            )
+            return True
+        note = "late updates reach the app's own aggregate_train as they were sent; if they are "
+        warnings.warn(f"{note}whole models, set strategy.rebase = true", Note, stacklevel=1)
+        return False

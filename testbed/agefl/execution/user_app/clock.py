@@ -40,24 +40,24 @@ class AppClock(VirtualClock):
 
     def _what_jobs_did(self, jobs: Sequence[Job], replies: Sequence[Reply]) -> tuple[JobSize, Any]:
         for reply in replies:
-            at, metrics = (0, reply.job.device), reply.metrics
-            if not (
-                samples := metrics.get(EXAMPLES, not reply.failure and metrics[self.weight_key])
-            ):
-                continue
-            self.samples[at] = max(round(samples), 1)
-            self.bits[at] = metrics[UPLOAD_BITS] / self.update_bits
-            if cycles := metrics.get(JOB_CYCLES):
-                self.train_cycles[at] = cycles / (self.samples[at] * metrics[EPOCHS_RUN])
-        has_trained = any(not reply.failure for reply in replies)
-        if self.counts_cycles and has_trained and np.isnan(self.train_cycles).all():
+            if EXAMPLES in reply.metrics or not reply.failure:
+                self._learn_from(reply)
+        self._revise_the_fleet()
+        return super()._what_jobs_did(jobs, replies)
+
+    def _learn_from(self, reply: Reply) -> None:
+        at, metrics = (0, reply.job.device), reply.metrics
+        self.samples[at] = max(round(metrics.get(EXAMPLES) or metrics[self.weight_key]), 1)
+        self.bits[at] = metrics[UPLOAD_BITS] / self.update_bits
+        if not self.counts_cycles:
+            return
+        if not metrics.get(JOB_CYCLES):
             raise InputError(
-                "network.train_cycles: must be set, since the app's jobs call no torch module "
+                "network.train_cycles: must be set, since a job of the app calls no torch module "
                 "whose work could be counted. It is the CPU cycles for one sample in one epoch: "
                 "use 1.5 × the forward FLOPs, which for a linear model is 3 × its parameters"
             )
-        self._revise_the_fleet()
-        return super()._what_jobs_did(jobs, replies)
+        self.train_cycles[at] = metrics[JOB_CYCLES] / (self.samples[at] * metrics[EPOCHS_RUN])
 
     def _revise_the_fleet(self) -> None:
         fleet = self.simulator.fleet

@@ -1,8 +1,8 @@
 """Counting the CPU cycles of an app's job, from the torch modules that it calls.
 
 Hooks see each outermost call of a module. Its FLOPs are counted once for each shape of input, on a
-copy, so that counting changes no result. A call that gradients can flow back through is charged as
-training, and any other as one forward pass.
+copy, so that counting changes no result. A call whose output has gradients is charged as training,
+frozen layers and all, as a scenario's own model is. Any other is one forward pass.
 """
 
 from collections.abc import Iterator
@@ -37,6 +37,7 @@ class CycleCounter:
         with (
             register_module_forward_pre_hook(self._before),
             register_module_forward_hook(self._after, with_kwargs=True),
+            register_module_forward_hook(self._finally, always_call=True),
         ):
             try:
                 yield
@@ -59,7 +60,10 @@ class CycleCounter:
             self._flops[key] = _count(module, arguments)
         is_trained = any(getattr(each, "requires_grad", False) for each in tree_leaves(output))
         self.cycles += self._flops[key] * (TRAINING_PASSES if is_trained else 1) / FLOPS_PER_CYCLE
-        self._outermost = None
+
+    def _finally(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        if module is self._outermost:
+            self._outermost = None
 
 
 def _form_of(value: Any) -> Any:

@@ -46,7 +46,7 @@ def _imported(experiment: Experiment, name: str, kind: type[_Half]) -> _Half:
     except InputError as error:
         if "ModuleNotFoundError" not in str(error):
             raise
-        raise InputError(f"{error}\nInstall the app's dependencies beside agefl") from None
+        raise InputError(f"{error}\nInstall the app and its dependencies beside agefl") from None
     if not isinstance(half, kind):
         raise InputError(f"app: {name} must be a {kind.__name__}, not a {type(half).__name__}")
     if is_legacy(half):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, RecordDict
-from flwr.serverapp import Grid
+from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import Result, Strategy
 
 from agefl.build.scheduling import ClockBuilder
@@ -19,6 +19,7 @@ from agefl.execution.user_app.client import HostedApp, bits_of
 from agefl.execution.user_app.clock import ESTIMATED_SAMPLES, AppClock
 from agefl.execution.user_app.grid import OWN_LOOP, AppGrid
 from agefl.execution.user_app.loading import import_server, repeatable_on
+from agefl.execution.user_app.scores import Scores
 from agefl.execution.user_app.training import AppRecorder, AppTraining, EvaluateFn
 from agefl.process.threads import worker_pool
 from agefl.progress import OnProgress
@@ -34,7 +35,7 @@ from agefl_server.backends.threads import LocalGrid
 from agefl_server.flower_internals.messages import SUPERLINK_NODE_ID
 from agefl_server.loop import run_rounds
 from agefl_server.strategies.traits import is_private
-from agefl_sim.errors import AgeflError, InputError, Note, blame
+from agefl_sim.errors import AgeflError, InputError, Note, RunError, blame
 from agefl_sim.rounds.fleet import DEFAULT_WORKLOAD, with_workload
 from agefl_sim.rounds.observation import Signals
 
@@ -58,11 +59,8 @@ def run_app(
         grid = AppGrid(roster, states)
         assert experiment.app is not None
         takeover = _Takeover(experiment.app.name, clock_builder, grid, checkpoints, report)
-        context = Context(
-            grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {**client.run_config}
-        )
         try:
-            takeover.run(partial(server, grid, context))
+            takeover.run(server, client.run_config)
         finally:
             if not checkpoints.path.exists():  # The run has ended, or was refused at its start.
                 states.folder.remove_versions()
@@ -81,16 +79,22 @@ class _Takeover:
     ) -> None:
         self.name, self.clock_builder, self.scenario = name, clock_builder, clock_builder.scenario
         self.grid, self.checkpoints, self.report = grid, checkpoints, report
+        self.context = Context(grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {})
         self.finish: Callable[[str | None], None] | None = None
         """Writes the summary, once the rounds are over."""
         self.error: AgeflError | None = None
 
-    def run(self, main: Callable[[], None]) -> None:
-        """The summary waits until `main` returns, so that it can tell of an error at the end."""
+    def run(self, server: ServerApp, run_config: dict[str, Any]) -> None:
+        """The summary waits until the app returns, so that it can tell of an error at the end."""
         error: AgeflError | None = None
+        self.context.run_config.update(run_config)
         try:
             with self._in_place_of_flowers_start(), blame("the app's ServerApp"):
-                main()
+                try:
+                    server(self.grid, self.context)
+                except SystemExit as exit:
+                    if exit.code:
+                        raise
         except AgeflError as raised:
             error = raised
         error = self.grid.refusal or self.error or error  # The app may have caught ours.
@@ -140,8 +144,10 @@ class _Takeover:
         cache.train_config = ConfigRecord() if train_config is None else train_config
         clock = self._clock(cache, bits_of(initial_arrays))
         evaluate_config = ConfigRecord() if evaluate_config is None else evaluate_config
+        assert scenario.app is not None
+        scores = Scores(scenario.app)
         training = AppTraining(
-            self.name, cache, self.grid, initial_arrays, evaluate_config, evaluate_fn
+            self.name, scores, cache, self.grid, initial_arrays, evaluate_config, evaluate_fn
         )
         recorder = AppRecorder(
             scenario,
@@ -152,14 +158,17 @@ class _Takeover:
         )
         roster, states = self.grid.roster, self.grid.states
         backend = DeviceBackend(roster, states, weight_key=cache.weight_key)
-        state = {"clock": clock, "cache": cache, "recorder": recorder}
-        state |= {"states": states, "grid": self.grid}  # type: ignore[dict-item]
+        # The grid comes first, so that a strategy which keeps it gets it back.
+        state: dict[str, Any] = {"grid": self.grid, "context": _SavedState(self.context)}
+        state |= {"clock": clock, "cache": cache, "recorder": recorder, "states": states}
         self.checkpoints.restore_and_track(state, recorder.tables.flush, states.note_checkpoint)
         run_rounds(training.model, clock=clock, backend=backend, cache=cache, recorder=recorder)
-        if scenario.stop_at_accuracy and "accuracy" not in training.chosen:
+        if scenario.stop_at_accuracy and "accuracy" not in training.scores.names:
             note = "stop_at_accuracy had no effect, since none of the app's metrics is an accuracy"
             warnings.warn(note, Note, stacklevel=1)
         self.finish = partial(recorder.finish, clock.samples[0])
+        if failure := training.failure_streak_error():  # The app must not take it for a success.
+            raise RunError(failure)
         training.result.arrays = ArrayRecord(dict(training.model))
         return training.result
 
@@ -179,6 +188,20 @@ class _Takeover:
         assert isinstance(clock, AppClock)
         clock.nodes = self.grid
         return clock
+
+
+class _SavedState:
+    """Lets a checkpoint hold a context's state."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self.context.state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.context.state.clear()
+        self.context.state.update(state)
 
 
 def _require_a_model_and_rounds(arrays: Any, rounds: Any) -> None:

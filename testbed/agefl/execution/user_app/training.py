@@ -1,9 +1,7 @@
 """An app's own tests of its model, and the `Result` that it gets back."""
 
-import math
-import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +14,9 @@ from agefl.execution.recorder import RunRecorder
 from agefl.execution.training_state import TrainingState
 from agefl.execution.user_app.client import JOB_CYCLES
 from agefl.execution.user_app.grid import AppGrid
+from agefl.execution.user_app.scores import Scores, likeliest_name
 from agefl.runfolder.folder import Summary
-from agefl.runfolder.metric_columns import flattened
+from agefl.runfolder.metric_columns import FEDERATED_PREFIX, TRAIN_PREFIX, flattened
 from agefl.runfolder.run_tables import ModelTest
 from agefl_client.protocol import DATA_TIME, EPOCHS_RUN, UPLOAD_BITS, keys_of, state_of
 from agefl_server.cache import AgeAwareCache
@@ -27,12 +26,6 @@ from agefl_sim.errors import Note, blame
 
 EvaluateFn = Callable[[int, ArrayRecord], MetricRecord | None]
 
-_FEDERATED, _TRAIN = "federated_", "train_"
-"""Prefixes that keep the names of an app's three kinds of metrics apart."""
-_NAMES = {
-    "accuracy": re.compile(r"(?<![a-z])acc(?![a-z])|accuracy", re.IGNORECASE),
-    "loss": re.compile("loss", re.IGNORECASE),
-}
 _ADDED_BY_AGEFL = (
     *("device", "age_s", "staleness", "staleness_weight", "compute_s", "upload_s"),
     *(DATA_TIME, EPOCHS_RUN, UPLOAD_BITS, JOB_CYCLES),
@@ -44,12 +37,13 @@ class AppTraining(TrainingState):
 
     STATE = (
         *TrainingState.STATE,
-        *("result", "evaluate_config", "chosen", "is_in_percent", "clients_metrics"),
+        *("result", "evaluate_config", "scores", "clients_metrics"),
     )
 
     def __init__(
         self,
         name: str,
+        scores: Scores,
         cache: AgeAwareCache,
         grid: AppGrid,
         model: ArrayRecord,
@@ -60,44 +54,26 @@ class AppTraining(TrainingState):
         self.name, self.cache, self.grid = name, cache, grid
         self.evaluate_config, self.evaluate_fn = evaluate_config, evaluate_fn
         self.result = Result()
-        self.chosen: dict[str, str] = {}
-        """The names of the metrics that stand for `accuracy` and `loss`."""
-        self.is_in_percent = False
+        self.scores = scores
         self.clients_metrics: dict[int, dict[str, Any]] = {}
         """By device, from the last round's federated evaluation."""
-        self._choose_among(self._test_centrally(0))
+        self.scores.choose_names(self._test_centrally(0))
 
     def accuracy_by_device(self, now_s: float) -> Floats:
         accuracies = np.full(len(self.grid.get_node_ids()), np.nan)
         for device, metrics in self.clients_metrics.items():
-            if name := _name_for("accuracy", metrics):
+            if name := likeliest_name("accuracy", metrics):
                 accuracies[device] = metrics[name]
         return accuracies / 100 if (accuracies > 1).any() else accuracies
 
     def finish(self, folder: Path) -> Summary:
-        own = {k: v for k, v in self.last_test.metrics.items() if k not in self.chosen.values()}
-        self.last_test = self.last_test._replace(metrics=own)  # The summary holds each just once.
-        return {"app": self.name, "metric_names": self.chosen, **super().finish(folder)}
+        self.last_test = self.scores.final()
+        return {"app": self.name, "metric_names": self.scores.names, **super().finish(folder)}
 
     def _test(self, record: RoundRecord) -> ModelTest:
-        federated = self._test_on_devices(record)
-        prefix = _FEDERATED if self.evaluate_fn else ""
-        central = self._test_centrally(record.round)
-        self._choose_among(central)
-        self._choose_among(federated := {prefix + name: each for name, each in federated.items()})
-        metrics = central | federated
-        accuracy, loss = (metrics.get(self.chosen.get(kind, ""), math.nan) for kind in _NAMES)
-        if accuracy > 1 and not self.is_in_percent:
-            note = f"the app's {self.chosen['accuracy']} is above 1, so it is read as a percentage"
-            warnings.warn(note, Note, stacklevel=1)
-            self.is_in_percent = True
-        own = {name: each for name, each in metrics.items() if self.chosen.get(name) != name}
-        return ModelTest(accuracy / 100 if self.is_in_percent else accuracy, loss, own)
-
-    def _choose_among(self, metrics: Mapping[str, Any]) -> None:
-        for kind in _NAMES:
-            if kind not in self.chosen and (name := _name_for(kind, metrics)):
-                self.chosen[kind] = name
+        prefix = FEDERATED_PREFIX if self.evaluate_fn else ""
+        federated = {prefix + name: each for name, each in self._test_on_devices(record).items()}
+        return self.scores.of_a_round(self._test_centrally(record.round), federated)
 
     def _test_centrally(self, server_round: int) -> dict[str, Any]:
         with blame(f"round {server_round}: the app's evaluate_fn"):
@@ -148,10 +124,5 @@ class AppRecorder(RunRecorder):
         own = {k: v for k, v in (aggregate.metrics or {}).items() if k not in _ADDED_BY_AGEFL}
         if aggregate.metrics is not None:
             self.training.result.train_metrics_clientapp[record.round] = MetricRecord(own)
-        shown = {_TRAIN + name.removeprefix(_TRAIN): each for name, each in own.items()}
+        shown = {TRAIN_PREFIX + name.removeprefix(TRAIN_PREFIX): each for name, each in own.items()}
         super().add(record, aggregate._replace(metrics=MetricRecord(shown)))
-
-
-def _name_for(kind: str, metrics: Mapping[str, Any]) -> str | None:
-    """The shortest of the names that speak of accuracy, or of loss."""
-    return min(filter(_NAMES[kind].search, metrics), key=len, default=None)
