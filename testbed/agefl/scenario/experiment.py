@@ -70,9 +70,8 @@ class Experiment:
         app = self.values.get("app")
         if not isinstance(app, dict) or not isinstance(app.get("path"), str):
             return None
-        if (
-            key := (app["path"], str(app.get("copied_from") or app["path"]))
-        ) not in self.already_read:
+        key = app["path"], str(app.get("copied_from") or app["path"])
+        if key not in self.already_read:
             self.already_read[key] = read_project(*map(Path, key))
         return self.already_read[key]
 
