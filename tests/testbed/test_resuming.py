@@ -217,3 +217,17 @@ def test_an_interrupted_training_leaves_its_best_policy():
         stopped(["train", "iiot", "--out", "out"], "out/policy.safetensors", signal.SIGINT) == 130
     )
     assert load_policy("out", "sddqn").agent == "sddqn"
+
+
+def test_no_checkpoint_replaces_one_that_has_yet_to_reach_the_caller(monkeypatch):
+    monkeypatch.setattr(checkpoint, "MIN_INTERVAL_S", 0)
+    monkeypatch.setattr(checkpoint, "MAX_SHARE_OF_TIME", 1e9)
+    (folder := Path("out")).mkdir()
+    stored = []
+
+    def note(*progress):
+        stored.append((folder / checkpoint.CHECKPOINT_FILE).read_bytes())
+
+    experiment = load("demo", {"timing_only": True, "rounds": 5})
+    execute(experiment, folder, note, 1, is_delivered=lambda: len(stored) in (0, 3))
+    assert [stored.index(each) for each in stored] == [0, 0, 0, 3, 3]

@@ -3,7 +3,7 @@
 import atexit
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -113,7 +113,10 @@ def _serve_a_caller(caller: int, grid: Grid, inputs: Path, config: Mapping[str, 
     sender, error = Sender(grid, caller, folder), None
     try:
         with notes_handled_by(sender.notes.append):
-            _execute(_experiment(inputs, config), folder, sender.report, grid, ignored=caller)
+            experiment = _experiment(inputs, config)
+            _execute(
+                experiment, folder, sender.report, grid, caller, sender.has_sent_the_checkpoint
+            )
     except AgeflError as raised:
         error = raised
     sender.finish(error)
@@ -136,7 +139,12 @@ def _serve_into_a_folder(grid: Grid, inputs: Path, config: Mapping[str, Any]) ->
 
 
 def _execute(
-    experiment: Experiment, folder: Path, report: OnProgress, grid: Grid, ignored: int | None = None
+    experiment: Experiment,
+    folder: Path,
+    report: OnProgress,
+    grid: Grid,
+    ignored: int | None = None,
+    is_delivered: Callable[[], bool] | None = None,
 ) -> None:
     from agefl.execution.dispatch import execute
     from agefl_server.backends.packing import PackingGrid
@@ -147,7 +155,7 @@ def _execute(
     if not is_simulated(grid):
         look_for_objects_sooner()
         grid = PackingGrid(grid, experiment.scenario.nodes.reply_timeout_s, ignored)
-    execute(experiment, folder, report, cores(), lambda: grid)
+    execute(experiment, folder, report, cores(), lambda: grid, is_delivered)
 
 
 def _experiment(folder: Path, config: Mapping[str, Any]) -> Experiment:

@@ -129,6 +129,13 @@ class Sender:
         if is_first:  # A run that resumes has now cut its tables back, and they will only grow.
             self._thread.start()
 
+    def has_sent_the_checkpoint(self) -> bool:
+        """Whether the caller has acknowledged the folder's checkpoint, if there is one."""
+        if not (path := self.folder / CHECKPOINT_FILE).exists():
+            return True
+        status, sent = path.stat(), self._sent.get(CHECKPOINT_FILE, FileVersion())
+        return (status.st_size, status.st_mtime_ns) == sent[:2]
+
     def finish(self, error: AgeflError | None) -> None:
         """Send what is left, and how the run ended."""
         self._is_ending.set()

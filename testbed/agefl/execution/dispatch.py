@@ -1,5 +1,6 @@
 """Choosing how a scenario runs: as a cell, as timing only, with real training, or as an app."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from agefl.build.scheduling import ClockBuilder, build_slot_scheduler
@@ -22,13 +23,17 @@ def execute(
     report: OnProgress,
     workers: int,
     connect: Connect | None = None,
+    is_delivered: Callable[[], bool] | None = None,
 ) -> None:
-    """Fill a run folder, up to its summary. A run that fails says why in `summary["error"]`."""
+    """Fill a run folder, up to its summary. A run that fails says why in `summary["error"]`.
+
+    `connect` gives an engine's grid, and `is_delivered` is that of `Checkpoints`.
+    """
     scenario = experiment.scenario
     keep_freed_memory()
     seed_globals(derive(scenario.seed, "set-up"))
     with importable(experiment), OpenedFiles(experiment, folder).watching() as opened:
-        checkpoints = Checkpoints(folder, opened)
+        checkpoints = Checkpoints(folder, opened, is_delivered)
         if isinstance(scenario, IIoTScenario):
             run_cell(experiment, scenario, checkpoints, report)
         elif scenario.app:

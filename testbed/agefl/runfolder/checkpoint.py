@@ -38,12 +38,20 @@ def require_same_files(opened: OpenedFiles) -> None:
 class Checkpoints:
     """Saves some named objects after a run's first step, and then as often as is cheap.
 
+    Args:
+        folder: The run's folder.
+        opened: The files that the run has read.
+        is_delivered: For a folder that is copied to another machine, whether the last checkpoint
+            has arrived there. The next waits for that, since nodes keep their states for only two.
+
     Raises:
         UnresumableError: If the folder has a checkpoint, and a file that its run read has changed.
     """
 
-    def __init__(self, folder: Path, opened: OpenedFiles) -> None:
-        self.folder, self.opened = folder, opened
+    def __init__(
+        self, folder: Path, opened: OpenedFiles, is_delivered: Callable[[], bool] | None = None
+    ) -> None:
+        self.folder, self.opened, self.is_delivered = folder, opened, is_delivered
         self.path = folder / CHECKPOINT_FILE
         self.due_at = 0.0
         if self.path.exists():
@@ -72,7 +80,7 @@ class Checkpoints:
             on_stored()
 
     def save_if_due(self) -> None:
-        if time.monotonic() < self.due_at:
+        if time.monotonic() < self.due_at or (self.is_delivered and not self.is_delivered()):
             return
         self.flush()
         started_at, saver = time.monotonic(), Saver()
