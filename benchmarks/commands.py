@@ -11,6 +11,9 @@ import time
 
 FIXED = "--timing-only --set scheduler.name=fixed"
 FLEET = "--set selection.name=random --set selection.count=50 --set network.bandwidth_hz=4e7"
+CROWD = (
+    "run --timing-only --set rounds=100 --set network.devices=10000 --set network.bandwidth_hz=8e9"
+)
 ON_THE_MOVE = "--set network.speed_m_s=10 --set network.online_s=60 --set network.offline_s=30"
 SMALL_JOBS = (
     "--set network.buffer_samples=16 --set learning.batch_size=16 --set learning.learning_rate=0.01"
@@ -26,8 +29,8 @@ COMMANDS = (
     "report long",
     f"run {FIXED} --set rounds=200000",
     "run --timing-only --set rounds=100 --set network.devices=1000 --set network.bandwidth_hz=8e8",
-    "run --timing-only --set rounds=100 --set network.devices=10000 --set network.bandwidth_hz=8e9",
-    f"run cell --timing-only --set rounds=100 --set network.devices=10000 {ON_THE_MOVE}",
+    CROWD,
+    f"{CROWD} --set network.cell_radius_m=200 {ON_THE_MOVE}",
     "run fedavg",
     "run cell --out cell",
     f"run --set rounds=10 --set network.devices=1000 {FLEET}",
