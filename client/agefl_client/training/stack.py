@@ -60,7 +60,10 @@ class Stack:
         self.inputs, self.labels = source.draw(jobs, 0)
         self.model = runner.own_copy().train()
         self.starts = runner.tensors.stacked([job.start for job in jobs], runner.device)
-        self.tensors = {name: self._laid_out(start) for name, start in self.starts.items()}
+        self.tensors = {
+            name: start.clone(memory_format=torch.contiguous_format)
+            for name, start in self.starts.items()
+        }
         trained = [self.tensors[name] for name in runner.tensors.trained]
         by_job = [control_variates.corrections(job.config) for job in jobs]
         names = runner.tensors.trained if self.settings.has_control_variates else []
@@ -115,9 +118,6 @@ class Stack:
     def _new_control_variate(self, row: int) -> dict[str, Tensor]:
         values = self.descent.of_rows(row).control_variate(int(self.steps[row]), self.settings)
         return dict(zip(self.runner.tensors.trained, values, strict=True))
-
-    def _laid_out(self, start: Tensor) -> Tensor:
-        return start.clone(memory_format=torch.contiguous_format)
 
     def _joint_minibatches(self) -> Iterator[tuple[Rows, Ints]]:
         """Each step's jobs, with a row of places in `inputs` for each.
