@@ -323,6 +323,8 @@ def test_a_run_resumes_with_the_code_that_it_started_with_and_its_data(monkeypat
 
 def test_a_run_folder_repeats_its_run_when_the_app_is_gone():
     first = walked(train=NOISY)
+    Path("app/walk/client.py").unlink()
+    assert same_results(first.folder, played({}, first.folder / "scenario.toml").folder)
     shutil.rmtree("app")
     assert same_results(first.folder, played({}, first.folder / "scenario.toml").folder)
 

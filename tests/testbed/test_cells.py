@@ -189,6 +189,7 @@ def test_an_availability_table_is_dealt_in_turn_and_repeats_however_it_is_saved(
         (CLEAN + "1,9,8\n", "line 5: '8' is before its spell's start"),
         (CLEAN + "1,8,\n", "line 5: lacks a value"),
         (CLEAN + "1,soon,8\n", "line 5: 'soon' is not a number"),
+        ("start,stop,device\n0,1,2\n", "no column named"),
         (CLEAN.replace("end_s", "end"), "no column named 'end_s'"),
         ("device,start_s,end_s\n0,1700000000,1700000060\n", "looks like a date"),
     ],

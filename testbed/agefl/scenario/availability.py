@@ -13,7 +13,7 @@ from agefl_sim.rounds.availability import OnlineTable
 
 _COLUMNS = ("device", "start_s", "end_s")
 _HEADER = re.compile(
-    r"\b(start|end)_s\b|^[^#\n\d]*\bstart[^\n\d]*\bend", re.IGNORECASE | re.MULTILINE
+    r"\b(start|end)_s\b|^[^#\n]*\bstart(?![-_]?\d| of\b)", re.IGNORECASE | re.MULTILINE
 )
 _LATEST_FIRST_START_S = 1e8
 """About three years. A larger number is a date, not a time from the start."""
