@@ -94,7 +94,7 @@ def aggregate(
         name: current[name].shape for name in shown
     }:
         raise RunError("aggregate_train must return arrays with the model's names and shapes")
-    state = merged | merge.merged(weights, merged)
+    state = merged | merge.merged(weights, merged, current)
     state = _cast_like(current, state) if keeps_types else state
     if any(has_diverged(values, model[name]) for name, values in state.items()):
         raise RunError("training diverged: the aggregated model holds NaN or infinite values")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from logging import INFO
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -21,8 +22,10 @@ from agefl_server.history import History
 from agefl_server.loop import run_rounds
 from agefl_server.records import Aggregate, JobId, Opening, Reply, RoundRecord
 from agefl_server.settings import StalenessRule
+from agefl_server.strategies.asynchronous import AsynchronousStrategy
 from agefl_server.strategies.model_buffers import likely_buffers
 from agefl_server.strategies.privacy import with_calibrated_noise
+from agefl_server.strategies.stepping import SteppingStrategy
 from agefl_server.strategies.traits import fewest_nodes_to_show, innermost
 from agefl_sim.ages import is_used
 from agefl_sim.errors import InputError, RunError, blame
@@ -74,8 +77,14 @@ class AgeAwareCache(Strategy, Stateful):
         self.inner = with_calibrated_noise(inner)
         self.deadline_s, self.max_age_s = deadline_s, max_age_s
         self.buffers, self.name = buffers, name
-        self.rule = StalenessRule.parse(rule)
-        self.weight_key = getattr(innermost(inner), "weighted_by_key", EXAMPLES)
+        self.rule, algorithm = StalenessRule.parse(rule), innermost(inner)
+        if isinstance(algorithm, SteppingStrategy) and algorithm.REBASE is not None:
+            self.rule = self.rule.model_copy(update={"rebase": algorithm.REBASE})
+        self.order = attrgetter("job")
+        """Sorts the settlements of the used updates into the order in which `inner` gets them."""
+        if isinstance(algorithm, AsynchronousStrategy):
+            algorithm.rule, self.order = self.rule, attrgetter("arrival", "job")
+        self.weight_key = getattr(algorithm, "weighted_by_key", EXAMPLES)
         self.train_config: ConfigRecord | None = None
         """As in Flower's loop, what the strategy writes into it stays for the next round."""
         self.held: dict[JobId, Reply] = {}
@@ -141,12 +150,11 @@ class AgeAwareCache(Strategy, Stateful):
         """Hold the new updates, let go of those that are settled, and merge the used ones."""
         assert model is not None
         self.held |= {reply.job: reply for reply in record.replies}
-        used = []
-        for settlement in sorted(record.settlements, key=lambda each: each.job):
-            reply = self.held.pop(settlement.job)
-            if is_used(settlement.fate):
-                staleness = record.round - settlement.job.round
-                used.append(UsedUpdate(reply=reply, age_s=settlement.age_s, staleness=staleness))
+        settled = {each.job: self.held.pop(each.job) for each in record.settlements}
+        used = [
+            UsedUpdate(settled[each.job], each.age_s, staleness=record.round - each.job.round)
+            for each in sorted((s for s in record.settlements if is_used(s.fate)), key=self.order)
+        ]
         for reply in record.replies:
             if reply.job in self.held and reply.content:
                 fetch_from_stacks(reply.arrays)

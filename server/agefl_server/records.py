@@ -77,6 +77,8 @@ class Settlement(NamedTuple):
     """The age of its data at the close, for an update that was used or too old."""
     reason: str | None = None
     """Why it failed, if it did."""
+    arrival: float = math.nan
+    """Puts a round's used updates in the order in which they reached the server."""
 
 
 class RoundRecord(NamedTuple):

@@ -16,7 +16,7 @@ DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
     "FedAdagrad": {"eta": 0.01},
 }
 """For a strategy that is chosen by name, where Flower's defaults are plain FedAvg or diverge."""
-UNWEIGHTED = ("FedMedian", "FedTrimmedAvg", "Krum", "Bulyan", "QFedAvg")
+UNWEIGHTED = ("FedMedian", "FedTrimmedAvg", "Krum", "Bulyan", "QFedAvg", "MIFA", "FedVARP")
 """The strategies whose model does not depend on the weights of the updates."""
 
 

@@ -28,6 +28,15 @@ def test_oldest_takes_the_devices_in_turn():
     assert updates["device"].value_counts().tolist() == [2] * 6
 
 
+@pytest.mark.parametrize("changes", [{}, {"network.online_s": 20, "network.offline_s": 1}])
+def test_random_can_keep_its_count_of_jobs_in_flight(changes):
+    changes = changes | {"timing_only": True, "rounds": 60, "network.close_after": 1}
+    changes |= {"scheduler.name": "fixed", "selection.options.in_flight": True}
+    results = played(changes | {"network.power_control": False}, "cell")
+    at_work = results.decisions.query("bandwidth_hz > 0").groupby("round").size()
+    assert at_work.tolist() == [10] * 60 and results.updates["device"].nunique() > 30
+
+
 def test_best_channel_takes_the_highest_snr():
     for _, devices in selections("best-channel", timing_only=True).decisions.groupby("round"):
         assert set(devices.nlargest(2, "snr").index) == set(devices.query("selected").index)

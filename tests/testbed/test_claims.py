@@ -61,6 +61,23 @@ def test_a_claim_gets_no_verdict_from_only_the_seeds_that_went_well(missing):
     )
 
 
+@pytest.mark.parametrize(
+    ("more_rounds", "verdict"),
+    [
+        ((-0.3, 0, 0.3), "no difference"),  # 0 ± 0.75
+        ((0, 0, 0), "no difference"),
+        ((0, 0.3, 0.6), "cannot tell"),  # 0.3 ± 0.75, which reaches past one round
+        ((-0.6, -0.3, 0), "cannot tell"),
+        ((-0.11, -0.1, -0.09), "holds"),  # small, but certain
+        ((0.09, 0.1, 0.11), "does not hold"),
+    ],
+)
+def test_only_a_narrow_interval_around_zero_is_no_difference(more_rounds, verdict):
+    runs = dual_cache_runs(AGREEING_WITH_THE_CLAIMS).assign(rounds_to_target=10.0)
+    runs.loc[runs["variant"] == "Proposed", "rounds_to_target"] += np.array(more_rounds)
+    assert dual_cache_verdicts(runs).query("figure == '9'")["verdict"].tolist() == [verdict] * 3
+
+
 @pytest.mark.parametrize(("lead", "verdict"), [(1, "holds"), (-1, "does not hold")])
 def test_every_iiot_claim_follows_its_direction(lead, verdict):
     learners = [f"{agent} ({how})" for agent in ("SDDQN", "DQN") for how in ("paper", "tuned")]

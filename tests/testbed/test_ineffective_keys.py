@@ -48,6 +48,8 @@ def own(text):
         ("strategy.hinge_after", 1, {}, {"strategy.staleness": "hinge"}),
         ("strategy.rebase", False, {"network.model_cache": False}, {"network.model_cache": True}),
         ("strategy.staleness", "hinge", {"strategy.name": "Krum"}, {"strategy.name": "FedAvg"}),
+        ("strategy.staleness", "hinge", {"strategy.name": "MIFA"}, {"strategy.name": "FedBuff"}),
+        ("strategy.rebase", False, {"strategy.name": "FedBuff"}, {"strategy.name": "FedAvg"}),
         ("strategy.name", "FedAdam", {"timing_only": True}, {"timing_only": False}),
         ("strategy.options.fraction_train", 0.5, {}, {"selection.name": "strategy"}),
         (

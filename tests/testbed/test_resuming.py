@@ -28,6 +28,7 @@ UNRELIABLE |= {
     "battery_j": 0.05,
     "deadline_s": 0.4,
 }
+CLOSING_EARLY = LATE | {"network.close_after": 2}
 ABORTING = {"network.model_cache": False}
 PRIVATE = {"name": "DifferentialPrivacyClientSideAdaptiveClipping"}
 PRIVATE["options"] = {"noise_multiplier": 0.1, "strategy": "FedAvgM"}
@@ -65,6 +66,8 @@ def interrupted(monkeypatch):
         ("demo", STATEFUL | {"strategy.name": "FedAvgM"}),
         ("demo", STATEFUL | {"learning.backend": "batched"}),
         ("demo", SMALL | LATE | {"strategy": PRIVATE}),
+        ("demo", SMALL | LATE | {"strategy.name": "FedVARP"}),
+        ("demo", SMALL | CLOSING_EARLY | {"strategy.name": "FedBuff", "rounds": 12}),
         ("demo", STATEFUL | {"strategy.name": "SCAFFOLD", "compression.name": "sign"}),
         ("demo", SMALL | LATE | {"learning.trainer": "tests.plugins:counting", **ABORTING}),
         (

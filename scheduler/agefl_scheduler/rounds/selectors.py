@@ -42,11 +42,21 @@ def last_loss(seen: Observation, selector: str) -> Floats:
     return loss
 
 
+@dataclass
 class RandomSelector(Counted):
-    """Any `count` devices."""
+    """Any `count` devices or, with `in_flight`, as many free ones as keep `count` jobs going."""
+
+    in_flight: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.in_flight, bool):
+            raise ValueError(f"in_flight must be true or false, not {self.in_flight!r}")
 
     def select(self, seen: Observation) -> Bools:
-        return top(self.count, readiness(seen), self.generator.random(seen.snr.shape))
+        lots = self.generator.random(seen.snr.shape)
+        if self.in_flight:  # The busy devices keep their places, and the rest are drawn.
+            return top(self.count, seen.busy, seen.available, lots) & ~seen.busy
+        return top(self.count, readiness(seen), lots)
 
 
 class Oldest(Counted):

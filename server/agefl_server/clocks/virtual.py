@@ -15,7 +15,7 @@ import numpy as np
 
 from agefl_client.protocol import DATA_TIME, EPOCHS_RUN, UPLOAD_BITS, Assignment, config_of
 from agefl_server.records import Job, JobId, Opening, Reply, RoundRecord, Settlement
-from agefl_sim.ages import Fate
+from agefl_sim.ages import Fate, is_used
 from agefl_sim.rounds.jobs import USUAL_SIZE, JobSize
 from agefl_sim.rounds.observation import ARRIVED
 from agefl_sim.rounds.outcome import settled_jobs
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     from agefl_server.loop import Backend
     from agefl_server.records import Instructions
+    from agefl_sim.arrays import Floats
     from agefl_sim.rounds.decisions import Scheduler, Selector
     from agefl_sim.rounds.observation import Observation, Signals
     from agefl_sim.rounds.outcome import Outcome
@@ -66,6 +67,7 @@ class VirtualClock(Stateful):
         "scheduler",
         "signals",
         "unseen_metrics",
+        "last_finish_s",
     )
 
     def __init__(
@@ -86,6 +88,8 @@ class VirtualClock(Stateful):
         self.nodes = cast("Grid", DeviceList(range(simulator.fleet.shape[-1])))
         self.unseen_metrics: dict[int, dict[str, Any]] = {}
         """By device, the metrics of an update that has yet to arrive in virtual time."""
+        self.last_finish_s: Floats = np.zeros(simulator.fleet.shape)
+        """When each device last finished a job, which is when a cached update arrived."""
 
     def observe(self, backend: Backend) -> Opening:
         if self.first_seed is not None:
@@ -121,7 +125,7 @@ class VirtualClock(Stateful):
         settlements = []
         if self.signals:  # With no real clients, no update is held and so none is to be settled.
             self._pass_on_metrics(replies, outcome, self.signals, opening.round)
-            settlements = _settlements(outcome, replies)
+            settlements = _settlements(outcome, replies, self._arrivals_s(outcome))
         return RoundRecord(
             round=opening.round,
             close_s=outcome.metrics.open_s.item() + outcome.metrics.latency_s.item(),
@@ -175,6 +179,12 @@ class VirtualClock(Stateful):
             failed[at] = reply.failure is not None
         return JobSize(epochs, bits), failed
 
+    def _arrivals_s(self, outcome: Outcome) -> Floats:
+        """When each device's used update arrived. Its next job may have finished since."""
+        events, earlier_s = outcome.events, self.last_finish_s
+        self.last_finish_s = np.fmax(earlier_s, events.finish_s)
+        return np.where(is_used(events.cached_fate), earlier_s, events.finish_s)
+
     def _pass_on_metrics(
         self, replies: Sequence[Reply], outcome: Outcome, signals: Signals, round: int
     ) -> None:
@@ -190,14 +200,24 @@ class VirtualClock(Stateful):
                 signals.note(device, metrics | {ARRIVED: round})
 
 
-def _settlements(outcome: Outcome, replies: Sequence[Reply]) -> list[Settlement]:
+def _settlements(
+    outcome: Outcome, replies: Sequence[Reply], arrivals_s: Floats
+) -> list[Settlement]:
     """The simulator's fates, as records for the cache."""
     settled, settlements = settled_jobs(outcome.events), []
     reasons = {reply.job: reply.failure for reply in replies}
     for place, device in enumerate(settled.device.tolist()):
         job = JobId(device=device, node_id=device, round=settled.job_round.item(place))
         fate, age_s = Fate(settled.fate[place]), settled.age_s.item(place)
-        settlements.append(Settlement(job=job, fate=fate, age_s=age_s, reason=reasons.get(job)))
+        settlements.append(
+            Settlement(
+                job=job,
+                fate=fate,
+                age_s=age_s,
+                reason=reasons.get(job),
+                arrival=arrivals_s.item(device),
+            )
+        )
     return settlements
 
 

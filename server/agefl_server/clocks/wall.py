@@ -60,7 +60,7 @@ class WallClock:
 
     def _settle(self, replies: list[Reply], close_s: float) -> Iterator[Settlement]:
         newest = {reply.job.device: reply.job for reply in replies if not reply.failure}
-        for reply in replies:
+        for place, reply in enumerate(replies):
             job, sent_s = reply.job, self._sent_s.pop(reply.job)
             if reply.failure:
                 yield Settlement(job=job, fate=Fate.FAILED, reason=reply.failure)
@@ -69,4 +69,4 @@ class WallClock:
             else:
                 age_s = max(close_s - reply.metrics.get(DATA_TIME, sent_s), 0.0)
                 fate = Fate(int(settle(age_s, self.round - job.round, self.max_age_s)))
-                yield Settlement(job=job, fate=fate, age_s=age_s)
+                yield Settlement(job=job, fate=fate, age_s=age_s, arrival=place)

@@ -1,34 +1,21 @@
 """`DampedAvg`: a server step that shrinks as updates grow stale."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg
+from flwr.app import ArrayRecord, Message, MetricRecord
 
 from agefl_client.array_records import as_record
 from agefl_client.protocol import metrics_of, state_of
+from agefl_server.strategies.stepping import SteppingStrategy
 
 
-class DampedAvg(FedAvg):
+class DampedAvg(SteppingStrategy):
     """Moves the model towards the average by `rate` × the updates' mean staleness weight.
 
     Under FedAvg, weights are relative, so an update that is used alone counts in full however
-    stale it is. With rebasing this is FedBuff's step, and without it FedAsync's.
+    stale it is.
     """
-
-    def __init__(self, rate: float = 1.0, **options: Any) -> None:
-        super().__init__(**options)
-        self.rate = rate
-        self.current = ArrayRecord()
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        self.current = arrays
-        return super().configure_train(server_round, arrays, config, grid)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

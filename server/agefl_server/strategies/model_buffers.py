@@ -6,6 +6,7 @@ on the clients' data, though, so they must not slip past a strategy that guards 
     the strategy                   the buffers
     differential privacy           are refused: its clipping and noise do not cover them
     Krum and its kin               go through it with the trained arrays; counters take the median
+    FedAsync, MIFA and their kin   move part of the way to the updates', as the trained arrays do
     any other that is built in     take the weighted mean
     the user's own                 take the weights that it gave the trained arrays, or the median
                                    if its result is not a weighted mean of the updates
@@ -22,6 +23,7 @@ from flwr.serverapp.strategy import Strategy
 from agefl_client.protocol import State, state_of, view
 from agefl_server.records import Reply
 from agefl_server.strategies import traits
+from agefl_server.strategies.stepping import SteppingStrategy
 from agefl_sim.arrays import Floats
 from agefl_sim.errors import InputError
 
@@ -66,6 +68,7 @@ class BufferMerge:
                 self.values[name] = ends
         refuse_if_private(strategy, list(self.values))
         layers = list(traits.layers(strategy))
+        self.algorithm = layers[-1]
         self.is_robust = any(isinstance(layer, traits.ROBUST) for layer in layers)
         is_users = not all(traits.is_built_in(layer.aggregate_train) for layer in layers)
         self.is_probed = is_users and not self.is_robust and bool(self.values)
@@ -86,10 +89,14 @@ class BufferMerge:
         if self.is_probed:
             self.probes.append(_probe(state_of(arrays)))
 
-    def merged(self, weights: Sequence[float], strategys_result: State) -> State:
-        """The changed buffers that did not go through the strategy."""
+    def merged(self, weights: Sequence[float], strategys_result: State, model: State) -> State:
+        """The changed buffers that did not go through the strategy. `model` has the old ones."""
         shares = None if self.is_robust else np.array(weights) / sum(weights)
-        if self.is_probed:
+        kept_share = 0.0
+        if isinstance(self.algorithm, SteppingStrategy) and self.algorithm.buffer_shares:
+            shares = np.array(self.algorithm.buffer_shares)
+            kept_share = 1 - shares.sum()
+        elif self.is_probed:
             shares = _shares_behind(_probe(strategys_result), np.array(self.probes), shares)
         merged = {}
         for name in self.values.keys() - self.shown:
@@ -98,6 +105,8 @@ class BufferMerge:
                 merged[name] = np.median(values, axis=0)
             else:  # 0 × inf would be NaN.
                 merged[name] = np.average(values[shares > 0], axis=0, weights=shares[shares > 0])
+            if kept_share > 0:
+                merged[name] = kept_share * model[name] + (1 - kept_share) * merged[name]
         return merged
 
 

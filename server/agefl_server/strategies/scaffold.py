@@ -18,14 +18,15 @@ from typing import Any
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg
 
 from agefl_client.array_records import as_record
-from agefl_client.protocol import CONTROL, State, arrays_of, metrics_of, state_of
+from agefl_client.protocol import CONTROL, State, metrics_of, state_of
+from agefl_server.strategies.device_memory import DeviceMemory
+from agefl_server.strategies.stepping import SteppingStrategy, plus
 from agefl_sim.errors import RunError
 
 
-class SCAFFOLD(FedAvg):
+class SCAFFOLD(SteppingStrategy):
     """Removes the drift of each device towards its own data. Local momentum is set to 0.
 
     Args:
@@ -35,19 +36,16 @@ class SCAFFOLD(FedAvg):
     """
 
     def __init__(self, devices: int, rate: float = 1.0, **options: Any) -> None:
-        super().__init__(**options)
-        self.devices, self.rate = devices, rate
-        self.current = ArrayRecord()
-        self.control: State = {}
-        self.devices_controls: dict[int, ArrayRecord] = {}
+        super().__init__(rate, **options)
+        self.controls = DeviceMemory(devices)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self.current, config["momentum"] = arrays, 0.0
-        model = state_of(arrays)
-        self.control = self.control or {name: np.zeros(x.shape) for name, x in model.items()}
-        control = as_record({name: c.astype(model[name].dtype) for name, c in self.control.items()})
+        config["momentum"] = 0.0
+        zeros = {name: np.zeros_like(x) for name, x in state_of(arrays).items()}
+        mean = self.controls.mean or zeros
+        control = as_record({name: mean[name].astype(x.dtype) for name, x in zeros.items()})
         messages = list(super().configure_train(server_round, arrays, config, grid))
         for message in messages:
             message.content[CONTROL] = control
@@ -58,20 +56,10 @@ class SCAFFOLD(FedAvg):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         contents: list[Any] = [reply.content for reply in replies]
         weights = np.array([metrics_of(content)["staleness_weight"] for content in contents])
-        model = state_of(self.current)
-        moved = dict(model)
-        for content, step in zip(contents, self.rate * weights / weights.sum(), strict=True):
-            self._take_control_variate(content)
-            for name, values in state_of(arrays_of(content)).items():
-                moved[name] = moved[name] + step * (values - model[name])
-        return as_record(moved), self.train_metrics_aggr_fn(contents, self.weighted_by_key)
-
-    def _take_control_variate(self, content: Any) -> None:
-        if CONTROL not in content:
-            raise RunError(f'your trainer must return its control variate as "{CONTROL}"')
-        device, new = metrics_of(content)["device"], content.pop(CONTROL)
-        old = state_of(self.devices_controls.get(device, {}))
-        for name, values in state_of(new).items():
-            change = values.astype(float) - old.get(name, 0)
-            self.control[name] = self.control[name] + change / self.devices
-        self.devices_controls[device] = new
+        step: State = {}
+        for content, share in zip(contents, weights / weights.sum(), strict=True):
+            if CONTROL not in content:
+                raise RunError(f'your trainer must return its control variate as "{CONTROL}"')
+            self.controls.replace(metrics_of(content)["device"], state_of(content.pop(CONTROL)))
+            step = plus(step, self.change_in(content), share)
+        return self.moved_by(step), self.mean_metrics(contents)

@@ -12,9 +12,11 @@ from agefl.scenario.plugins import find, instance
 from agefl.scenario.schema import FederatedScenario
 from agefl_server.cache import AgeAwareCache
 from agefl_server.settings import DEFAULT_OPTIONS, StalenessRule, wrapped_strategy
+from agefl_server.strategies.asynchronous import FedAsync, FedBuff
 from agefl_server.strategies.damped import DampedAvg
 from agefl_server.strategies.model_buffers import refuse_if_private
 from agefl_server.strategies.privacy import with_calibrated_noise
+from agefl_server.strategies.remembering import MIFA, FedVARP
 from agefl_server.strategies.scaffold import SCAFFOLD
 from agefl_server.strategies.traits import innermost, layers
 from agefl_sim.errors import InputError, Note, blame
@@ -26,7 +28,7 @@ STRATEGIES: dict[str, type] = {
     name: kind
     for name, kind in vars(flower).items()
     if isinstance(kind, type) and issubclass(kind, flower.Strategy) and not inspect.isabstract(kind)
-} | {"DampedAvg": DampedAvg, "SCAFFOLD": SCAFFOLD}
+} | {kind.__name__: kind for kind in (DampedAvg, FedAsync, FedBuff, FedVARP, MIFA, SCAFFOLD)}
 _FLOWERS_MINIMUM_NODES = 2
 
 
@@ -112,8 +114,14 @@ def _build(
         options = {"num_sampled_clients": scenario.network.devices} | options | {"strategy": inner}
     elif name == "QFedAvg":
         options = {"client_learning_rate": scenario.learning.learning_rate} | options
-    elif name == "SCAFFOLD":
+    elif name in ("FedVARP", "MIFA", "SCAFFOLD"):
         options = {"devices": scenario.network.devices} | options
+    elif name in ("FedAsync", "FedBuff") and (
+        scenario.network.close_after is None or scenario.network.request_gap_s
+    ):
+        note = f"{name}'s devices wait for rounds here; to have each start again at once, as in "
+        note += "its paper, set network.close_after = 1 and network.request_gap_s = 0"
+        warnings.warn(note, Note, stacklevel=1)
     elif name == "MultiKrum":  # Flower's default of one node would make it Krum.
         options = {"num_nodes_to_select": (scenario.selected_devices + 1) // 2} | options
     elif name == "FedProx" and scenario.learning.trainer != "sgd":

@@ -13,8 +13,14 @@ from agefl.results import Results
 THRESHOLD = "cell.max_age_slots"
 LOWER, HIGHER = (-inf, 0.0), (0.0, inf)
 """The ranges of `first − second` for the claims that the first is lower, and that it is higher."""
-_SMALL_LATENCY_S = 0.05
-_ONE_POINT = (-0.01, 0.01)  # of accuracy
+NEGLIGIBLE = {
+    **dict.fromkeys(("accuracy", "violations"), 0.01),  # one percentage point
+    **dict.fromkeys(("latency_s", "age_s", "age_spread_s", "reward"), 0.05),
+    **dict.fromkeys(("utility", "early_utility", "late_utility_sd"), 0.25),  # packets a slot
+    "aoi": 0.1,  # slots
+    "rounds_to_target": 1.0,
+}
+"""For each measure, the size below which a difference is too small to matter."""
 
 
 class Claim(NamedTuple):
@@ -26,6 +32,7 @@ class Claim(NamedTuple):
         measure: What was subtracted from what.
         differences: The difference for each seed; NaN where a run gave no value.
         claimed: The range's two ends.
+        negligible: A difference is of no account if it is smaller than this.
     """
 
     figure: str
@@ -33,14 +40,18 @@ class Claim(NamedTuple):
     measure: str
     differences: "pd.Series[float]"
     claimed: tuple[float, float]
+    negligible: float
 
 
-def verdict(measured: Interval, claimed: tuple[float, float]) -> str:
-    """Whether the whole interval lies inside the claimed range, or outside it."""
+def verdict(measured: Interval, claim: Claim) -> str:
+    """Whether the whole interval lies inside the claimed range, outside it, or close around 0."""
+    claimed = claim.claimed
     if isnan(measured.low):
         return "cannot tell"
     if claimed[0] < measured.low and measured.high < claimed[1]:
         return "holds"
+    if -claim.negligible < measured.low <= 0 <= measured.high < claim.negligible:
+        return "no difference"
     if measured.high <= claimed[0] or measured.low >= claimed[1]:
         return "does not hold"
     return "cannot tell"
@@ -55,10 +66,12 @@ def judged(claims: Iterable[Claim]) -> pd.DataFrame:
     rows = []
     for claim in claims:
         measured, seeds_run = interval(claim.differences), len(claim.differences)
-        found = verdict(measured, claim.claimed) if measured.seeds == seeds_run else "cannot tell"
-        rows.append((claim.figure, claim.text, claim.measure, *measured, found, seeds_run))
+        found = verdict(measured, claim) if measured.seeds == seeds_run else "cannot tell"
+        rows.append(
+            (claim.figure, claim.text, claim.measure, *measured, found, seeds_run, claim.negligible)
+        )
     columns = ["figure", "claim", "measure", "seeds", "difference", "low", "high", "verdict"]
-    return pd.DataFrame(rows, columns=[*columns, "seeds_run"])
+    return pd.DataFrame(rows, columns=[*columns, "seeds_run", "negligible"])
 
 
 def dual_cache_claims(timing: Results, learning: Results) -> Iterator[Claim]:
@@ -75,8 +88,9 @@ def dual_cache_claims(timing: Results, learning: Results) -> Iterator[Claim]:
         yield timed(
             "4", f"{first} has lower latency than {second}", "latency_s", first, second, LOWER
         )
-    text = f"The model cache adds under {_SMALL_LATENCY_S} s of latency"
-    yield timed("4", text, "latency_s", "Proposed", "OnlyLocalCache", (-inf, _SMALL_LATENCY_S))
+    small_s, point = NEGLIGIBLE["latency_s"], NEGLIGIBLE["accuracy"]
+    text = f"The model cache adds under {small_s} s of latency"
+    yield timed("4", text, "latency_s", "Proposed", "OnlyLocalCache", (-inf, small_s))
     for first, second in with_data_cache.items():
         yield timed("5", f"{first} earns more than {second}", "reward", first, second, HIGHER)
     for other in fixes:
@@ -97,7 +111,7 @@ def dual_cache_claims(timing: Results, learning: Results) -> Iterator[Claim]:
         yield trained("9", text, "rounds_to_target", "Proposed", other, LOWER)
     for other in others:
         text = f"{other} ends within a point of Proposed"
-        yield trained("9, 10", text, "accuracy", other, "Proposed", _ONE_POINT)
+        yield trained("9, 10", text, "accuracy", other, "Proposed", (-point, point))
 
 
 def iiot_claims(results: Results) -> Iterator[Claim]:
@@ -128,6 +142,7 @@ def iiot_claims(results: Results) -> Iterator[Claim]:
             f"aoi − {threshold}",
             margins,
             LOWER,
+            NEGLIGIBLE["aoi"],
         )
         for figure, words, measure, side in (
             ("5", "utility rises", "utility", HIGHER),
@@ -138,7 +153,8 @@ def iiot_claims(results: Results) -> Iterator[Claim]:
                 _by_seed(runs[runs[THRESHOLD] == at], sddqn, measure) for at in (highest, lowest)
             )
             text = f"Under {sddqn}, {words} with the threshold"
-            yield Claim(figure, text, f"{measure}: at {highest} − at {lowest}", loose - tight, side)
+            between = f"{measure}: at {highest} − at {lowest}"
+            yield Claim(figure, text, between, loose - tight, side, NEGLIGIBLE[measure])
 
 
 def _with_curve_metrics(results: Results) -> pd.DataFrame:
@@ -162,7 +178,9 @@ def _claim(
     claimed: tuple[float, float],
 ) -> Claim:
     differences = _by_seed(runs, first, measure) - _by_seed(runs, second, measure)
-    return Claim(figure, text, f"{measure}: {first} − {second}", differences, claimed)
+    return Claim(
+        figure, text, f"{measure}: {first} − {second}", differences, claimed, NEGLIGIBLE[measure]
+    )
 
 
 def _by_seed(runs: pd.DataFrame, variant: str, measure: str) -> "pd.Series[float]":

@@ -219,6 +219,8 @@ def _strategy_reasons(scenario: FederatedScenario) -> Reasons:
         yield f"{weights} strategy.rebase", "unless network.model_cache is true: nothing is stale"
     if strategy.name in UNWEIGHTED:
         yield weights, f"while strategy.name is {strategy.name}, which does not weight updates"
+    if strategy.name in ("FedBuff", "MIFA", "FedVARP"):
+        yield "strategy.rebase", f"while strategy.name is {strategy.name}, which works on changes"
     if strategy.staleness != "polynomial":
         yield "strategy.staleness_exponent", "unless strategy.staleness is polynomial"
     if strategy.staleness != "hinge":
