@@ -7,6 +7,8 @@ from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
 from safetensors.numpy import load_file
 
 import agefl
+from agefl.comparison.sweep import points_of
+from agefl.scenario.experiment import load
 from agefl_server.backends.threads import LocalGrid
 from agefl_server.records import JobId, Opening, Reply, RoundRecord, Settlement
 from agefl_server.strategies.asynchronous import FedAsync, FedBuff
@@ -157,3 +159,23 @@ def test_a_buffer_that_never_fills_is_no_success():
 def test_an_asynchronous_strategy_in_rounds_that_wait_gets_a_note():
     with pytest.warns(agefl.Note, match="network.close_after = 1"):
         played(SMALL | {"strategy.name": "FedAsync", "rounds": 1})
+
+
+def test_the_cells_baselines_differ_from_the_cell_only_in_their_deadline_and_scheduler():
+    ours = {"network": {"deadline_s": 0.5, "power_control": False}, "learning.evaluate_every": 1}
+    cell, baselines = load("cell", ours).scenario, load("cell-baselines").scenario
+    for table in ("network", "selection", "learning"):
+        assert getattr(baselines, table) == getattr(cell, table)
+
+
+@pytest.mark.parametrize(("preset", "in_flight"), [("baselines", 6), ("cell-baselines", 10)])
+def test_the_presets_asynchronous_variants_take_one_update_a_step_and_never_idle(preset, in_flight):
+    points = {point.label: point.experiment for point in points_of(load(preset), {}, 1)}
+    for name in ("FedAsync", "FedBuff"):
+        values = points[name].values | {"timing_only": True, "rounds": 40}
+        values["learning"] = {}
+        results = played(values)
+        assert points[name].scenario.strategy.name == name
+        assert results.rounds["used"].eq(1).all() and results.rounds["gap_s"].eq(0).all()
+        at_work = results.decisions.query("bandwidth_hz > 0").groupby("round").size()
+        assert at_work.eq(in_flight).all()
