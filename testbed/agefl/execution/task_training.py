@@ -56,7 +56,7 @@ class TaskTraining(TrainingState):
         initial = task.runner.tensors.initial_state
         super().__init__(as_record(initial), task.settings.evaluate_every)
         self.score = self.untrained = evaluate(task, initial, 0.0, pool)
-        self.last_test = _as_test(self.score)
+        self.initial_test = self.last_test = _as_test(self.score)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["fingerprint"] != self.fingerprint:

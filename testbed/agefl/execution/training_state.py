@@ -9,6 +9,7 @@ from typing import ClassVar
 from flwr.app import ArrayRecord
 
 from agefl.runfolder.folder import Summary, write
+from agefl.runfolder.metric_columns import INITIAL_PREFIX
 from agefl.runfolder.run_tables import NO_TEST, ModelTest
 from agefl.scenario.experiment import MODEL_FILE
 from agefl_server.records import RoundRecord
@@ -24,12 +25,14 @@ class TrainingState(Stateful, ABC):
     """Follows the global model from round to round. A subclass says how it is tested and stored."""
 
     STATE: ClassVar[tuple[str, ...]] = (
-        *("model", "last_test", "best_model", "best_accuracy", "least_loss", "was_aggregated"),
-        *("first_failure", "streak_reason", "streak_rounds", "streak_jobs"),
+        *("model", "initial_test", "last_test", "best_model", "best_accuracy", "least_loss"),
+        *("was_aggregated", "first_failure", "streak_reason", "streak_rounds", "streak_jobs"),
     )
 
     def __init__(self, model: ArrayRecord, test_every: int) -> None:
         self.model, self.test_every, self.last_test = model, test_every, NO_TEST
+        self.initial_test = NO_TEST
+        """That of the untrained model, at time 0."""
         self.best_model: ArrayRecord | None = None
         """That of the highest accuracy so far or, where there is none, of the lowest loss."""
         self.best_accuracy, self.least_loss = -math.inf, math.inf
@@ -82,13 +85,10 @@ class TrainingState(Stateful, ABC):
         """Write the final and the best model, and return the metrics of learning."""
         write(folder / MODEL_FILE, final := self._as_file(self.model))
         write(folder / "best.safetensors", self._as_file(self.best_model or self.model))
-        accuracy, loss, metrics = self.last_test
-        own = {name: each if math.isfinite(each) else None for name, each in metrics.items()}
         return {
-            "accuracy": accuracy,
-            "loss": loss,
+            **_for_the_summary(self.last_test),
             "best_accuracy": None if self.best_accuracy == -math.inf else self.best_accuracy,
-            **({"test_metrics": own} if own else {}),
+            **_for_the_summary(self.initial_test, INITIAL_PREFIX),
             "model_sha256": hashlib.sha256(final).hexdigest(),
             "first_failure": self.first_failure,
         }
@@ -104,3 +104,9 @@ class TrainingState(Stateful, ABC):
     @abstractmethod
     def _as_file(self, model: ArrayRecord) -> bytes:
         """A model as the content of a safetensors file."""
+
+
+def _for_the_summary(test: ModelTest, prefix: str = "") -> Summary:
+    own = {name: each if math.isfinite(each) else None for name, each in test.metrics.items()}
+    values = {"accuracy": test.accuracy, "loss": test.loss} | ({"test_metrics": own} if own else {})
+    return {prefix + name: value for name, value in values.items()}

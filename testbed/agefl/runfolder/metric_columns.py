@@ -9,6 +9,8 @@ from agefl_sim.arrays import Floats
 
 TRAIN_PREFIX, FEDERATED_PREFIX = "train_", "federated_"
 """These keep the names of an app's three kinds of metrics apart."""
+INITIAL_PREFIX = "initial_"
+"""Starts the names under which a summary holds the test of the untrained model."""
 _PREFIX = "metric_"
 
 

@@ -25,8 +25,14 @@ class Scores:
         self.is_in_percent = settings.percent
         self.latest: dict[str, float] = {}
         """The last value of each metric. An app need not test in every round."""
+        self.untrained: dict[str, float] = {}
 
-    def choose_names(self, metrics: Mapping[str, float]) -> None:
+    def begin(self, metrics: Mapping[str, float]) -> None:
+        """Take in the app's test of its untrained model, which is empty if it makes none."""
+        self.untrained = dict(metrics)
+        self._choose_names(metrics)
+
+    def _choose_names(self, metrics: Mapping[str, float]) -> None:
         """Take the names that are still open from these metrics, if they have any that fit."""
         for kind in _PATTERNS:
             if kind not in self.names and (name := likeliest_name(kind, metrics)):
@@ -35,11 +41,15 @@ class Scores:
     def of_a_round(self, *sources: Mapping[str, float]) -> ModelTest:
         """A round's test. Of several sources of metrics, the first to have a name is preferred."""
         for source in sources:
-            self.choose_names(source)
+            self._choose_names(source)
         metrics = {name: value for each in sources for name, value in each.items()}
         self.latest |= metrics
         self._check_the_scale(self._value("accuracy", metrics))
         return self._as_test(metrics, shown_once=[k for k, v in self.names.items() if k == v])
+
+    def initial(self) -> ModelTest:
+        """The test of the untrained model, under the names and on the scale of the later ones."""
+        return self._as_test(self.untrained, shown_once=list(self.names.values()))
 
     def final(self) -> ModelTest:
         """The last value of everything, for the summary."""

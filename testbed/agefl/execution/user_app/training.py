@@ -57,7 +57,7 @@ class AppTraining(TrainingState):
         self.scores = scores
         self.clients_metrics: dict[int, dict[str, Any]] = {}
         """By device, from the last round's federated evaluation."""
-        self.scores.choose_names(self._test_centrally(0))
+        self.scores.begin(self._test_centrally(0))
 
     def accuracy_by_device(self, now_s: float) -> Floats:
         accuracies = np.full(len(self.grid.get_node_ids()), np.nan)
@@ -67,7 +67,7 @@ class AppTraining(TrainingState):
         return accuracies / 100 if (accuracies > 1).any() else accuracies
 
     def finish(self, folder: Path) -> Summary:
-        self.last_test = self.scores.final()
+        self.initial_test, self.last_test = self.scores.initial(), self.scores.final()
         return {"app": self.name, "metric_names": self.scores.names, **super().finish(folder)}
 
     def _test(self, record: RoundRecord) -> ModelTest:
