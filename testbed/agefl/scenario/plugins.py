@@ -39,12 +39,15 @@ def find(experiment: Experiment, key: str, name: str, built_in: Collection[str])
         return reduce(getattr, attribute.split("."), imported)
 
 
+def is_built(plugin: Any, method: str) -> bool:
+    """Whether a plug-in is an object with `method`, and no class or function that makes one."""
+    return hasattr(plugin, method) and not isinstance(plugin, type)
+
+
 def instance(plugin: Any, culprit: str, method: str, options: dict[str, Any]) -> Any:
     """An object with `method`: the plug-in itself, or what calling it with `options` gives."""
     with blame(culprit, InputError):
-        made = (
-            plugin(**options) if isinstance(plugin, type) or not hasattr(plugin, method) else plugin
-        )
+        made = plugin if is_built(plugin, method) else plugin(**options)
     if made is plugin and options and OBJECT_PREFIX not in culprit:
         raise InputError(
             f"{culprit}: is already built, so {', '.join(options)} has no effect on it"
