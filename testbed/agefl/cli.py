@@ -178,9 +178,22 @@ def reproduce(
 
 
 @app.command()
-def report(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    band: Annotated[
+        str | None,
+        Option(
+            metavar="ci|sd|none",
+            help="The spread over seeds: 95% intervals, one standard deviation, or none. "
+            "By default, sd around curves and ci around points.",
+        ),
+    ] = None,
+    width: Annotated[
+        str, Option(metavar="column|page", help="Figures of 3.5 or 7.16 inches.")
+    ] = "column",
+) -> None:
     """Draw a folder's report again from its tables."""
-    typer.echo(agefl.report(folder).folder / "report.html")
+    typer.echo(agefl.report(folder, band=band, width=width).folder / "report.html")
 
 
 @app.command()
@@ -231,23 +244,25 @@ def _overrides(sets: list[str] | None) -> dict[str, Any]:
 
 
 def _show(results: "Results") -> None:
-    from agefl.reports.formatting import as_text, first_of, terminal_table
+    from agefl.reports.formatting import first_of
+    from agefl.reports.headings import times_ten_to
     from agefl.reports.headline import headline
+    from agefl.reports.means_tables import terminal_table
 
-    if (table := terminal_table(results)) is not None and not table.empty:
+    if table := terminal_table(results):
         from rich import box
         from rich.console import Console
         from rich.table import Column, Table
 
-        text = as_text(table.head(_ROWS_PRINTED))
+        names = (f"{each.name} {times_ten_to(each.power)}".strip() for each in table.columns)
         # A cell that is too wide is folded: cutting it would hide digits, or a count of seeds.
-        columns = (Column(name, overflow="fold") for name in text.columns)
+        columns = (Column(name, overflow="fold") for name in names)
         shown = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
-        for row in text.to_numpy():
+        for row in table.rows[:_ROWS_PRINTED]:
             shown.add_row(*row)
         width = None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED
         Console(markup=False, emoji=False, width=width).print(shown)
-        if notice := first_of(_ROWS_PRINTED, len(table), "rows"):
+        if notice := first_of(_ROWS_PRINTED, table.total_rows, "rows"):
             typer.echo(f"{notice.strip()} The CSV files hold them all.")
     typer.echo("\n".join(headline(results)))
     typer.echo(f"Tables are in {results.folder}; the report is {results.folder / 'report.html'}")

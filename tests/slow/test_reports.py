@@ -69,8 +69,8 @@ def test_a_quick_reproduction_draws_the_papers_figures_and_judges_its_claims(
 ):
     done = cli("reproduce", paper, "--quick", *sets(briefer), "--out", "out")
     assert done.returncode == 0, done.stderr
-    assert {path.name for path in Path("out/figures").iterdir()} == {
-        f"figure-{number}.pdf" for number in figures
+    assert {path.name for path in Path("out/figures").glob("figure-*[0-9].*")} == {
+        f"figure-{number}.{kind}" for number in figures for kind in ("pdf", "csv")
     }
     claims = agefl.Results(Path("out")).claims
     assert "holds" in set(claims["verdict"]) and claims["difference"].notna().mean() > 0.8

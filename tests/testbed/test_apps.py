@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from flwr.serverapp.strategy import Strategy
@@ -157,7 +158,10 @@ def test_the_apps_metrics_fill_the_tables_and_the_report():
     assert results.summary["metric_names"] == {"accuracy": "Accuracy", "loss": "val_loss"}
     page = (results.folder / "report.html").read_text()
     assert "The app walk ran 3 rounds" in page and "federated" in page
-    assert (results.folder / "figures" / "training.pdf").exists()
+    assert (results.folder / "figures" / "train_jobs.pdf").exists()
+    tested = pd.read_csv(results.folder / "figures" / "loss.csv")
+    assert tested.iloc[0].tolist() == ["Test loss", 0, 2] and len(tested) == 4
+    assert results.summary["initial_accuracy"] == 0
     stored = safetensors.numpy.load_file(results.folder / "model.safetensors")
     assert list(stored["0"]) == result()["arrays"][0]
     with pytest.raises(InputError, match="only the app can build its model"):

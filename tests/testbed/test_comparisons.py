@@ -1,6 +1,7 @@
 import base64
 import csv
 import re
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -132,3 +133,24 @@ def test_names_stay_text_in_every_output():
     assert r"\_a 5\% \$x\textasciicircum{}\$ \& b &" in (folder / "tables/cost.tex").read_text()
     image = base64.b64decode(re.search(r"base64,([^\"]+)", html)[1])
     assert set(names) <= set(ElementTree.fromstring(image).itertext())
+
+
+def test_the_work_after_the_last_run_shows_progress_while_it_lasts(capsys, monkeypatch):
+    def slow_bound(cell):
+        """Lasts until a reminder has been shown."""
+        for _ in range(1000):
+            shown.append(capsys.readouterr().err)
+            if "s so far" in "".join(shown):
+                break
+            time.sleep(0.01)
+        return 20.0
+
+    shown = []
+    monkeypatch.setattr("agefl.comparison.plan.upper_bound", slow_bound)
+    monkeypatch.setattr("agefl.progress.REMINDER_S", 0.01)
+    agefl.compare("iiot", overrides={"slots": 5}, seeds=1, jobs=1)
+    assert "Computing the upper bound: cell 1 of 1\n" in shown[0]
+    assert re.search(r"upper bound: cell 1 of 1 \(\d+ s so far\)", "".join(shown))
+    assert re.search(
+        "Gathering the results.*Drawing the report", capsys.readouterr().err, re.DOTALL
+    )

@@ -30,7 +30,7 @@ class S:
 
 @pytest.fixture(autouse=True)
 def _without_reports(monkeypatch):
-    monkeypatch.setattr(compare, "draw", agefl.Results)
+    monkeypatch.setattr(compare, "draw", lambda folder, progress: agefl.Results(folder))
 
 
 def intervals(module="sch", seeds=1):

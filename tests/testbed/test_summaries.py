@@ -12,12 +12,11 @@ import pytest
 
 import agefl
 from agefl import cli
-from agefl.analysis.comparison_tables import Member, gather
-from agefl.reports.bands import against_key
 from agefl.reports.comparison_headline import comparison_headline
 from agefl.reports.page import Page
+from agefl.reports.table import Table
 from agefl.runfolder.csv_files import read_csv, to_csv
-from agefl.runfolder.folder import write, write_summary
+from tests.made_up import made_up_comparison
 from tests.support import ROOT
 
 
@@ -74,46 +73,30 @@ def test_values_that_gave_identical_results_in_every_run_are_named():
 
 
 def test_a_mean_over_fewer_seeds_says_so_wherever_it_is_shown(capsys):
-    folder, members = Path("out"), []
-    for seed, accuracy in enumerate([0.95, 0.5, 0.6, 0.7]):
-        run = folder / "runs" / str(seed)
-        only_round = {"round": 1, "open_s": 0, "latency_s": 7.0, "energy_j": 1, "age_s": 1}
-        table = pd.DataFrame([only_round | {"accuracy": accuracy, "loss": 1}])
-        write(run / "rounds.csv", to_csv(table))
-        summary = {"kind": "federated", "rounds": 1, "devices": 1, "fates": {}}
-        write_summary(run, "run", summary | {"accuracy": accuracy, "loss": 1})
-        members.append(Member("A", "A", {"variant": "A"}, seed, run, None))
-    summary = {"kind": "federated", "varied": [], "seeds": 4, "runs": 4, "target_accuracy": 0.9}
-    write_summary(folder, "compare", summary | {"failed": gather(folder, members, {}, 0.9, {})})
+    runs = [{"tests": [accuracy]} for accuracy in (0.95, 0.5, 0.6, 0.7)]
+    folder = made_up_comparison("out", {"A": runs}).folder
     results = agefl.report(folder)
     cli._show(results)
 
     html, terminal = (folder / "report.html").read_text("utf-8"), capsys.readouterr().out
     for text in (terminal, html, (folder / "tables/learning.tex").read_text("utf-8")):
-        assert "7 (1 of 4 seeds)" in text and "4 of 4" not in text
+        assert "10 (1 of 4 seeds)" in text and "4 of 4" not in text
     assert "1 of 4 runs with training reached the target" in terminal
-    assert b"(1 of 4 seeds)" in base64.b64decode(re.findall(r'base64,([^"]+)', html)[1])
+    image = re.search(r'alt="Time to target" src="[^,]+,([^"]+)', html)[1]
+    assert b"A (1 of 4 seeds)" in base64.b64decode(image)
     (row,) = read_csv(folder / "tables/learning.csv").itertuples()
     (mean,) = results.means.query("figure == 'time_to_target_s'").itertuples()
     assert (row.time_to_target_s_seeds, row.seeds_run) == (mean.seeds, mean.seeds_run) == (1, 4)
 
 
-def test_an_interval_is_drawn_even_if_its_neighbours_have_none():
-    means = pd.DataFrame(
-        {"k": [1, 2], "mean": 5, "low": [3, np.nan], "high": [7, np.nan], "seeds": [2, 1]}
-    ).assign(variant="A", figure="cost")
-    (axes,) = against_key(means, pd.DataFrame({"seed": [0, 1]}), "k", ["cost"]).panels
-    assert np.array(axes.collections[0].get_segments()).tolist() == [[[1, 3], [1, 7]]]
-
-
 def test_a_table_that_is_shown_in_part_says_so(capsys, monkeypatch):
-    table, page = pd.DataFrame({"device": range(1200)}), Page(Path())
+    table, page = Table.of(pd.DataFrame({"device": range(1200)})), Page(Path())
     page.table("t", "Title", "Caption.", table)
     assert page.sections[0]["caption"] == "Caption. Only the first 60 of 1,200 rows are shown."
     assert "Only the first 1,000 of 1,200 rows" in Path("tables/t.tex").read_text()
     assert len(read_csv(Path("tables/t.csv"))) == 1200
 
-    monkeypatch.setattr("agefl.reports.formatting.terminal_table", lambda results: table)
+    monkeypatch.setattr("agefl.reports.means_tables.terminal_table", lambda results: table)
     cli._show(agefl.Results(ROOT / "tests/stored/format-1/run"))
     assert "Only the first 60 of 1,200 rows" in capsys.readouterr().out
 

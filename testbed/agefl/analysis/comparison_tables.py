@@ -1,6 +1,6 @@
 """The tables of a comparison, gathered from the folders of its runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,23 +9,16 @@ import pandas as pd
 
 from agefl.analysis.completeness import require_whole_tables
 from agefl.analysis.intervals import Interval, interval
+from agefl.analysis.metrics import METRICS, table_limits
 from agefl.results import Results
 from agefl.runfolder.csv_files import to_csv
 from agefl.runfolder.folder import Summary, write
-from agefl.runfolder.metric_columns import metric_columns
+from agefl.runfolder.metric_columns import INITIAL_PREFIX, metric_columns
 from agefl_sim.arrays import Floats
 from agefl_sim.rounds.outcome import RoundMetrics
 
-METRICS = (
-    *("accuracy", "loss", "reached_target"),
-    *("rounds_to_target", "time_to_target_s", "energy_to_target_j"),
-    *("cost", "age_s", "energy_j", "latency_s", "used", "fleet_age_s", "peak_age_s", "fairness"),
-    "lifetime_s",
-    *("utility", "reward", "aoi", "violations", "drop_ratio", "packets_per_joule"),
-)
-"""The columns of `results.csv` that get means and differences."""
 OWN_PREFIX = "test_"
-"""Starts the columns of the user's own test metrics, which get them too."""
+"""Starts the columns of the user's own test metrics, which get means and differences too."""
 CURVES_DRAWN = 3
 AGE_PERCENTILES = {f"age_p{percent:02}_s": percent for percent in (5, 25, 50, 75, 95)}
 
@@ -56,6 +49,7 @@ def gather(
     errors: Mapping[Path, str],
     target_accuracy: float,
     bounds: Mapping[str, float | None],
+    say: Callable[[str], None] = lambda note: None,
 ) -> int:
     """Write a comparison's tables, and return the number of runs that failed.
 
@@ -65,9 +59,11 @@ def gather(
         errors: Why a run or a training left no tables, by its folder.
         target_accuracy: The accuracy to which the rounds, time and energy are counted.
         bounds: The upper bound on utility by label; empty unless the scenario is an IIoT cell.
+        say: Is told which run is being read.
     """
     rows, curves, trainings = [], [], []
-    for member in members:
+    for count, member in enumerate(members, start=1):
+        say(f"run {count:,} of {len(members):,}")
         run = Results(member.folder)
         names: dict[str, Any] = {"label": member.label, "seed": member.seed}
         metrics = (
@@ -107,7 +103,7 @@ def _metrics(run: Results, target_accuracy: float) -> dict[str, Any]:
         for name, value in (summary | summary.get("fates", {})).items()
         if not isinstance(value, dict | list) and name not in ("format", "command")
     }
-    metrics |= own_test_metrics(summary)
+    metrics |= own_test_metrics(summary) | own_test_metrics(summary, INITIAL_PREFIX)
     if summary["kind"] == "federated":
         ages_s = np.percentile(run.rounds["age_s"], list(AGE_PERCENTILES.values()))
         metrics |= dict(zip(AGE_PERCENTILES, ages_s, strict=True))
@@ -135,9 +131,33 @@ def model_tests(run: Results) -> pd.DataFrame:
     return shown.dropna(subset=["accuracy", "loss", *names], how="all")
 
 
-def own_test_metrics(summary: Summary) -> dict[str, float | None]:
-    """The final values of `learning.metrics`, under the names that comparisons give them."""
-    return {OWN_PREFIX + name: value for name, value in summary.get("test_metrics", {}).items()}
+def own_test_metrics(summary: Summary, prefix: str = "") -> dict[str, float | None]:
+    """The values of `learning.metrics`, under the names that comparisons give them.
+
+    They are the final ones, unless `prefix` is `INITIAL_PREFIX`.
+    """
+    own = summary.get(f"{prefix}test_metrics", {})
+    return {prefix + OWN_PREFIX + name: value for name, value in own.items()}
+
+
+def initial_test(run: Results) -> pd.DataFrame:
+    """The test of the untrained model as a row of `model_tests`, if the run recorded one."""
+    summary = run.summary | own_test_metrics(run.summary, INITIAL_PREFIX)
+    summary.pop(f"{INITIAL_PREFIX}test_metrics", None)
+    return _at_time_0(pd.DataFrame([summary]))
+
+
+def curves_from_time_0(comparison: Results) -> pd.DataFrame:
+    """`curves.csv`, with the test of each run's untrained model first, where it was recorded."""
+    runs = comparison.results[comparison.results["error"].isna()]
+    initial = _at_time_0(runs).join(runs[["label", "seed"]])
+    return pd.concat([initial, comparison.curves])[comparison.curves.columns]
+
+
+def _at_time_0(runs: pd.DataFrame) -> pd.DataFrame:
+    tests = runs.filter(regex=f"^{INITIAL_PREFIX}").astype(float).dropna(how="all")
+    tests = tests.rename(columns=lambda name: name.removeprefix(INITIAL_PREFIX))
+    return tests.assign(round=0, time_s=0.0, spent_j=0.0)
 
 
 def learning_metrics(tests: pd.DataFrame) -> tuple[str, ...]:
@@ -153,9 +173,17 @@ def usable_metrics(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[measured].astype(float).where(runs["error"].isna())
 
 
-def _row(metric: str, by_seed: Floats) -> dict[str, Any]:
+def by_label_and_seed(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """A metric with a row for each label and a column for each seed; NaN for a run that failed."""
+    table = runs[["label", "seed"]].assign(value=runs[metric].where(runs["error"].isna()))
+    values = table.pivot(index="label", columns="seed", values="value")
+    return values.loc[runs["label"].unique()].astype(float)
+
+
+def _row(metric: str, by_seed: Floats, is_difference: bool = False) -> dict[str, Any]:
     """`seeds` counts the values behind the mean, and `seeds_run` the missing ones too."""
-    return {"figure": metric, **interval(by_seed)._asdict(), "seeds_run": len(by_seed)}
+    measured = interval(by_seed).within(table_limits(metric, is_difference))
+    return {"figure": metric, **measured._asdict(), "seeds_run": len(by_seed)}
 
 
 def _statistics(results: pd.DataFrame, members: Sequence[Member]) -> dict[str, pd.DataFrame]:
@@ -169,7 +197,8 @@ def _statistics(results: pd.DataFrame, members: Sequence[Member]) -> dict[str, p
             means.append(names | _row(metric, own[:, column]))
             if member.reference != member.label:
                 paired = own[:, column] - values[member.reference][:, column]
-                differences.append(names | {"reference": member.reference} | _row(metric, paired))
+                row = _row(metric, paired, is_difference=True)
+                differences.append(names | {"reference": member.reference} | row)
     columns = ["variant", "label", "reference", "figure", *Interval._fields, "seeds_run"]
     return {
         "means": pd.DataFrame(means, columns=None if means else columns),

@@ -8,9 +8,11 @@ import pandas as pd
 
 from agefl.analysis.comparison_tables import usable_metrics
 from agefl.analysis.intervals import Interval, interval
+from agefl.analysis.metrics import better_sign
 
 _ROUNDING = 1e-12
 """A lead below this share of the mean is rounding error, however steady it is."""
+_LOWERED_BY_SPENT_BATTERIES = ["cost", "latency_s", "energy_j"]
 
 
 class Ranking(NamedTuple):
@@ -47,6 +49,32 @@ def rank(runs: pd.DataFrame, scores: "pd.Series[float]") -> Ranking:
     leaders = means.index.drop(beaten).tolist()
     seeds = min([by_seed[first].count(), *(lead.seeds for lead in leads.values())])
     return Ranking(leaders, beaten, means[first], seeds)
+
+
+def comparable_metrics(runs: pd.DataFrame) -> pd.DataFrame:
+    """The usable metrics by which the runs can be ranked. Spent batteries make rounds cheap."""
+    measured = usable_metrics(runs).dropna(axis="columns", how="all")
+    if "lifetime_s" in measured:
+        return measured.drop(columns=_LOWERED_BY_SPENT_BATTERIES, errors="ignore")
+    return measured
+
+
+def clear_winners(
+    runs: pd.DataFrame, labels: Sequence[str], metrics: Sequence[str]
+) -> dict[str, str]:
+    """For each metric, the one of some labels that beats all the others, if there is one.
+
+    Every run must have a value. One that failed or missed the target is likely among the worst,
+    so the other seeds alone would flatter its label.
+    """
+    runs, winners = runs[runs["label"].isin(labels)], {}
+    measured = comparable_metrics(runs).dropna(axis="columns")
+    for metric in metrics:
+        if metric in measured and better_sign(metric):
+            ranking = rank(runs, better_sign(metric) * measured[metric])
+            if len(ranking.leaders) == 1 and ranking.beaten:
+                winners[metric] = ranking.leaders[0]
+    return winners
 
 
 def identical_values(runs: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[str, list[Any]]]:

@@ -36,7 +36,8 @@ def compare(
     Args:
         scenario: A TOML file or a preset.
         app: The folder of a Flower app, to run in place of `[learning]` and `[strategy]`.
-        vary: The values to try, by dotted key.
+        vary: The values to try, by dotted key. An option of a plug-in, such as
+            `strategy.options.rate`, applies only to the variants that take it.
         seeds: The runs of each, from the scenario's seed up.
         overrides: New values by dotted key, as `--set` gives them.
         out: The folder to write. A repeated call does only its missing or outdated runs.
@@ -63,4 +64,4 @@ def compare(
     label = f"compare-{label_of(scenario, app)}"
     with claim(out, "compare", comparison.inputs, label, reuse=True) as folder:
         write_summary(folder, "compare", comparison.fill(folder, folder, progress))
-        return draw(folder)
+        return draw(folder, progress=progress)

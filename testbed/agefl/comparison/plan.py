@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +17,7 @@ from agefl.comparison.batch import PlannedRun, fill_folders
 from agefl.comparison.objects import digest_of
 from agefl.comparison.sweep import MAX_RUNS, Point, Vary, points_of
 from agefl.process.threads import cores
-from agefl.progress import if_interrupted, progress_bar
+from agefl.progress import if_interrupted, progress_bar, working_on
 from agefl.results import Results
 from agefl.runfolder.folder import Summary, is_finished, write
 from agefl.runfolder.opened_files import OpenedFiles
@@ -78,7 +78,9 @@ class Comparison:
         write(folder / SCENARIO_FILE, self.inputs[SCENARIO_FILE])
         first_seed = self.experiment.scenario.seed
         members, trainings, runs = [], {}, {}
-        for point in [self._tuned(point, policies) for point in self.points]:
+        with working_on("Tuning", progress and any(point.tune for point in self.points)) as say:
+            points = [self._tuned(point, policies, say) for point in self.points]
+        for point in points:
             variant, trained_on = point.columns["variant"], point.trained_on
             name = self._folder_name(variant, point.experiment, trained_on)
             policy_name = self._folder_name(variant, trained_on)
@@ -105,7 +107,9 @@ class Comparison:
             raise self.errors[members[0].folder]
 
         reasons = {run: str(error) for run, error in self.errors.items()}
-        failed = gather(folder, members, reasons, self.target_accuracy, self._bounds())
+        bounds = self._bounds(progress)
+        with working_on("Gathering the results", progress) as say:
+            failed = gather(folder, members, reasons, self.target_accuracy, bounds, say)
         if failed:
             warnings.warn(
                 f"{failed} of {len(members)} runs failed; see {folder / 'results.csv'}",
@@ -158,19 +162,22 @@ class Comparison:
                 note = f"{len(short)} runs ended before stop_at_s; raise their limit, rounds"
                 warnings.warn(note, Note, stacklevel=1)
 
-    def _bounds(self) -> dict[str, float | None]:
+    def _bounds(self, progress: bool) -> dict[str, float | None]:
         """The upper bound on utility at each point of an IIoT comparison."""
-        by_cell: dict[str, float | None] = {}
-        bounds = {}
+        cells, keys = {}, {}
         for point in self.points:
             scenario = point.experiment.scenario
             if isinstance(scenario, IIoTScenario) and not scenario.script:
-                if (key := scenario.cell.model_dump_json()) not in by_cell:
-                    by_cell[key] = upper_bound(scenario.cell)
-                bounds[point.label] = by_cell[key]
-        return bounds
+                keys[point.label] = scenario.cell.model_dump_json()
+                cells[keys[point.label]] = scenario.cell
+        bounds = {}
+        with working_on("Computing the upper bound", progress and bool(cells)) as say:
+            for count, (key, cell) in enumerate(cells.items(), start=1):
+                say(f"cell {count} of {len(cells)}")
+                bounds[key] = upper_bound(cell)
+        return {label: bounds[key] for label, key in keys.items()}
 
-    def _tuned(self, point: Point, policies: Path) -> Point:
+    def _tuned(self, point: Point, policies: Path, say: Callable[[str], None]) -> Point:
         """The point with its fixed variable at the best constant, if it asks for that."""
         if not point.tune:
             return point
@@ -178,6 +185,7 @@ class Comparison:
         folder = policies / f"{self._folder_name(point.columns['variant'], tuned_on)}-constant"
         path = folder / "constant.json"
         if not path.exists() or OpenedFiles(tuned_on, folder).changed_file():
+            say(point.label)
             with (
                 user_modules_hidden(tuned_on),
                 importable(tuned_on),

@@ -6,16 +6,12 @@ from typing import Any
 import pandas as pd
 
 from agefl.analysis.comparison_tables import usable_metrics
-from agefl.analysis.ranking import identical_values, rank
+from agefl.analysis.metrics import better_sign
+from agefl.analysis.ranking import comparable_metrics, identical_values, rank
 from agefl.results import Results
 
-_RANKED_BY = {
-    "accuracy": (1, ".2%"),
-    "loss": (-1, ".4g"),
-    "utility": (1, ".2f"),
-    "cost": (-1, ".3f"),
-}
-"""The first of these that was measured ranks the variants: its better sign, and its format."""
+_RANKED_BY = {"accuracy": ".2%", "loss": ".4g", "utility": "z.2f", "cost": ".3f"}
+"""The first of these that was measured ranks the variants, and is shown in this format."""
 _NAMES_LISTED = 4
 
 
@@ -23,10 +19,11 @@ def reproduction_headline(results: Results) -> list[str]:
     """How the paper's claims fared."""
     summary = results.summary
     verdicts = results.claims["verdict"].tolist()
-    held, refuted = verdicts.count("holds"), verdicts.count("does not hold")
+    held, refuted, equal = map(verdicts.count, ("holds", "does not hold", "no difference"))
+    no_difference = f"{equal} show no difference, " if equal else ""
     return [
-        f"Of the paper's {len(verdicts)} claims, {held} hold here, {refuted} do not, and for "
-        f"{len(verdicts) - held - refuted} these runs cannot tell.",
+        f"Of the paper's {len(verdicts)} claims, {held} hold here, {refuted} do not, "
+        f"{no_difference}and for {len(verdicts) - held - refuted - equal} these runs cannot tell.",
         *["This was a quick run, whose policies are hardly trained."] * summary["quick"],
         *_about_the_runs(results),
     ]
@@ -44,13 +41,12 @@ def comparison_headline(results: Results) -> list[str]:
 
 
 def _ranking(runs: pd.DataFrame, seeds_run: int) -> Iterator[str]:
-    measured = usable_metrics(runs).dropna(axis="columns", how="all")
+    measured = comparable_metrics(runs)
     if "lifetime_s" in measured:
-        measured = measured.drop(columns="cost")
         yield "Batteries were spent, which lowers the cost: compare accuracy and lifetime_s."
     if not (metric := next((name for name in _RANKED_BY if name in measured), None)):
         return
-    sign, number_format = _RANKED_BY[metric]
+    sign, number_format = better_sign(metric), _RANKED_BY[metric]
     leaders, beaten, score, seeds = rank(runs, sign * measured[metric])
     mean = f"{sign * score:{number_format}}"
     if len(leaders) > 1:

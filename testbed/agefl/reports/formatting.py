@@ -1,26 +1,18 @@
-"""Tables for people to read: their columns, and how their numbers are shown."""
+"""How numbers are shown: with one precision in a column, and no more digits than they deserve."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import SupportsFloat
 
-import pandas as pd
+import numpy as np
+from numpy.typing import ArrayLike
 
-from agefl.results import Results
+from agefl_sim.arrays import Floats
 
-# Beside a mean's column stand its margin and, if some seed gave no value, how many seeds did.
-_MARGIN, _SEEDS, _SEEDS_RUN = "_margin", "_seeds", "seeds_run"
-_TERMINAL_METRICS = (
-    "accuracy",
-    "time_to_target_s",
-    "energy_to_target_j",
-    "lifetime_s",
-    "cost",
-    "age_s",
-    "utility",
-    "aoi",
-    "violations",
-)
+SETTING_DIGITS = 6
+_PLAIN_DIGITS, _MARGIN_DIGITS, _MOST_DIGITS = 4, 2, 5
+_UNSCALED = (1e-4, 1e6)
+"""A column whose median is outside this range is shown in a power of a thousand."""
+_ROUNDING_ERROR = 1e-12
 
 
 def first_of(shown: int, total: int, things: str) -> str:
@@ -33,73 +25,81 @@ def fewer_seeds(seeds: int, seeds_run: int) -> str:
     return f" ({seeds} of {seeds_run} seeds)" if seeds < seeds_run else ""
 
 
-def with_margins(statistics: pd.DataFrame, metrics: Sequence[str], seeds_run: int) -> pd.DataFrame:
-    """`means.csv` or `differences.csv` with a row for each label, and columns for each metric."""
-    names = [name for name in ("label", "reference") if name in statistics]
-    table = statistics.drop_duplicates("label")[names].reset_index(drop=True)
-    for metric in metrics:
-        if not (rows := statistics[statistics["figure"] == metric]).empty:
-            _add_mean(table, metric, rows, seeds_run)
-    return table
+def power_for(values: ArrayLike) -> int:
+    """The power of ten, a multiple of 3, in which to show some values."""
+    sizes = _sizes(values)
+    if not sizes.size or _UNSCALED[0] <= np.median(sizes) < _UNSCALED[1]:
+        return 0
+    return 3 * math.floor(math.log10(np.median(sizes)) / 3)
 
 
-def terminal_table(results: Results) -> pd.DataFrame | None:
-    """The one table that the terminal shows, if the command has one."""
-    if results.summary["command"] == "reproduce":
-        return claims_table(results).drop(columns=["figure", "measure"])
-    if results.summary["command"] == "compare":
-        return with_bound(
-            with_margins(results.means, _TERMINAL_METRICS, results.summary["seeds"]), results
-        )
-    return None
+def without_rounding_errors(values: ArrayLike) -> Floats:
+    """Zero in place of what is left when two equal metrics are subtracted."""
+    return np.where(np.abs(values) < _ROUNDING_ERROR, 0.0, values)
 
 
-def with_bound(table: pd.DataFrame, results: Results) -> pd.DataFrame:
-    """The table with the upper bound on utility, where it is known."""
-    runs = results.results
-    if "bound" not in runs or runs["bound"].isna().all():
-        return table
-    return table.assign(bound=table["label"].map(runs.groupby("label")["bound"].first()))
+def exact_cells(values: Floats) -> list[str]:
+    """Settings, with as many decimals as the longest needs."""
+    most = _decimals(_sizes(values).min(initial=1), SETTING_DIGITS)
+    return _cells(values, _without_trailing_zeros(values, most))
 
 
-def claims_table(results: Results) -> pd.DataFrame:
-    """`claims.csv`, with a margin in place of each interval."""
-    claims = results.claims.rename(columns={"difference": "mean"})
-    table = claims[["figure", "claim", "measure"]].copy()
-    _add_mean(table, "difference", claims, results.summary["seeds"])
-    return table.assign(verdict=claims["verdict"])
+def plain_cells(values: Floats) -> list[str]:
+    """Measured values that have no intervals."""
+    return _cells(values, _plain_decimals(values))
 
 
-def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Each cell as it is shown. A mean's columns become one cell: "3.07 ± 0.01 (2 of 3 seeds)"."""
-    text = {}
-    for name in table.columns:
-        if name + _MARGIN in table:
-            text[name] = list(map(_with_margin, table[name], table[name + _MARGIN]))
-            if name + _SEEDS in table:
-                marks = map(fewer_seeds, table[name + _SEEDS], table[_SEEDS_RUN])
-                text[name] = [f"{a}{b}".strip() for a, b in zip(text[name], marks, strict=True)]
-        elif not name.endswith((_MARGIN, _SEEDS, _SEEDS_RUN)):
-            text[name] = list(map(_cell, table[name]))
-    return pd.DataFrame(text, dtype=object)
+def mean_cells(means: Floats, lows: Floats, highs: Floats, is_cut_off: bool) -> list[str]:
+    """Means with their intervals, as "3.07 ± 0.01".
+
+    A margin that would show as 0 is left out. If some interval `is_cut_off`, all are given by
+    their ends, as "0.67 [0.00, 1.00]".
+    """
+    margins = without_rounding_errors((highs - lows) / 2)
+    decimals = _decimals_for_margins(means, margins)
+    cells = []
+    texts = (_cells(column, decimals) for column in (means, margins, lows, highs))
+    for mean, margin, low, high in zip(*texts, strict=True):
+        spread = f" [{low}, {high}]" if is_cut_off else f" ± {margin}"
+        cells.append(mean + spread if margin.strip("0.") else mean)
+    return cells
 
 
-def _add_mean(table: pd.DataFrame, name: str, intervals: pd.DataFrame, seeds_run: int) -> None:
-    table[name] = intervals["mean"].to_numpy()
-    table[name + _MARGIN] = (intervals["high"] - intervals["mean"]).to_numpy()
-    if (intervals["seeds"] < seeds_run).any():
-        table[name + _SEEDS], table[_SEEDS_RUN] = intervals["seeds"].to_numpy(), seeds_run
+def _decimals_for_margins(means: Floats, margins: Floats) -> int:
+    """Two digits of the usual margin and one of the smallest, unless the numbers get too long."""
+    if not (sizes := _sizes(margins)).size:
+        return _plain_decimals(means)
+    shown = _sizes(np.fmax(np.abs(means), margins))
+    usual = min(
+        _decimals(np.median(sizes), _MARGIN_DIGITS), _decimals(np.median(shown), _MOST_DIGITS)
+    )
+    return max(usual, min(_decimals(sizes.min(), 1), _decimals(shown.max(), _MOST_DIGITS)))
 
 
-def _cell(value: Any) -> str:
-    if pd.isna(value):
-        return ""
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+def _plain_decimals(values: Floats) -> int:
+    if not (sizes := _sizes(values)).size:
+        return 0
+    wanted = max(_decimals(sizes.max(), _PLAIN_DIGITS), _decimals(sizes.min(), _MARGIN_DIGITS))
+    return _without_trailing_zeros(values, min(wanted, _decimals(np.median(sizes), _PLAIN_DIGITS)))
 
 
-def _with_margin(value: float, margin: float) -> str:
-    """The margin to two significant digits, and the value to as many decimals."""
-    if not 1e-9 < margin < 1e9:
-        return _cell(value) + ("" if pd.isna(margin) else f" ± {margin:.2g}")
-    digits = max(1 - math.floor(math.log10(margin)), 0)
-    return f"{value:z.{digits}f} ± {margin:.{digits}f}"
+def _without_trailing_zeros(values: Floats, decimals: int) -> int:
+    """The fewest decimals, up to `decimals`, that show all the values exactly."""
+    sizes = _sizes(values)
+    exact = (n for n in range(decimals) if np.allclose(sizes.round(n), sizes, rtol=1e-12, atol=0))
+    return next(exact, decimals)
+
+
+def _decimals(size: SupportsFloat, digits: int) -> int:
+    """The decimals that show a positive number to so many significant digits."""
+    return max(digits - 1 - math.floor(math.log10(size)), 0)
+
+
+def _sizes(values: ArrayLike) -> Floats:
+    sizes = np.abs(np.asarray(values, dtype=float))
+    return sizes[np.isfinite(sizes) & (sizes > 0)]
+
+
+def _cells(values: Floats, decimals: int) -> list[str]:
+    """The option `z` turns "-0.0" into "0.0"."""
+    return ["" if math.isnan(v) else f"{v:z.{decimals}f}".replace("inf", "∞") for v in values]

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
-from agefl.reports.chart import BLACK, BLUE, GREEN, GREY, ORANGE, RED, Chart, label_axes
+from agefl.reports.chart import Chart
 from agefl.reports.page import Page
+from agefl.reports.style import BLACK, BLUE, GREEN, GREY, ORANGE, PALE_GREEN, RED
 from agefl.results import Results
 from agefl_sim.rounds.settings import Network
 
@@ -13,7 +13,8 @@ _ROUNDS = 6
 _DEVICES = 16
 _ROUNDS_SEARCHED, _MAX_ROWS_READ = 100, 100_000
 """How far into `updates.csv` to look for an update that was not on time."""
-_PHASES = {"downloading": GREY, "collecting": GREEN, "computing": BLUE, "uploading": ORANGE}
+_PHASES = {"downloading": BLACK, "collecting": PALE_GREEN, "computing": BLUE, "uploading": ORANGE}
+_PHASE_WIDTH_PT, _IDLE_WIDTH_PT = 6.0, 0.8
 _FATES = {
     "on_time": ("o", BLACK),
     "cached": ("D", "white"),
@@ -57,26 +58,24 @@ def add_timeline(page: Page, results: Results) -> None:
     jobs = jobs[jobs["device"].isin(devices)]
     jobs = jobs.assign(row=np.searchsorted(devices, jobs["device"]))
 
-    chart = Chart.of_rows([f"Device {device}" for device in devices], 1)
-    (axes,) = chart.panels
+    chart = Chart("time_s", rows=[str(device) for device in devices])
+    axes, chart.y_label = chart.axes, "Device"
     margin_s = 0.02 * (end_s - start_s) + 1e-6
     axes.set_xlim(start_s - margin_s, end_s + margin_s)
     _draw_jobs(
         chart,
-        axes,
         jobs,
-        end_s + 2 * margin_s,
         network["data_cache"] and Network.parse(network).collects_samples,
     )
     moments = {
         "close": (closes_s[shown.index], "-"),
         "deadline": (shown["open_s"] + network["deadline_s"], ":"),
     }
-    if network["deadline_s"] == np.inf:
-        del moments["deadline"]
     for name, (times_s, dashes) in moments.items():
-        chart.name(name, axes.vlines(times_s, -0.5, len(devices), GREY, ls=dashes, linewidth=0.8))
-    label_axes(axes, "time_s")
+        if (times_s := times_s[times_s <= end_s + margin_s]).empty:
+            continue
+        chart.name(name, axes.vlines(times_s, -0.5, len(devices), GREY, ls=dashes, linewidth=0.7))
+        chart.record(name, {"time_s": times_s})
     caption = (
         f"Rounds {shown.index[0]:,} to {shown.index[-1]:,} of {len(rounds):,}, and {len(devices)} "
         f"of {summary['devices']:,} devices. A job's mark shows its update's fate."
@@ -84,23 +83,23 @@ def add_timeline(page: Page, results: Results) -> None:
     page.figure("timeline", "Timeline", caption, chart)
 
 
-def _draw_jobs(
-    chart: Chart, axes: Axes, jobs: pd.DataFrame, until_s: float, collects_while_idle: bool
-) -> None:
+def _draw_jobs(chart: Chart, jobs: pd.DataFrame, collects_while_idle: bool) -> None:
     # A phase with no recorded end lasted until the job stopped.
     names = ("start_s", "downloaded_s", "collected_s", "computed_s", "end_s", "next_s")
-    times_s = jobs[list(names)].bfill(axis="columns").clip(upper=until_s).to_numpy().T
-    for (phase, colour), begin_s, end_s in zip(_PHASES.items(), times_s, times_s[1:], strict=False):
-        if np.any(end_s > begin_s):
-            chart.name(phase, axes.hlines(jobs["row"], begin_s, end_s, colour, linewidth=8))
-    if collects_while_idle:
-        chart.name(
-            "idle collecting",
-            axes.hlines(jobs["row"], times_s[-2], times_s[-1], GREEN, linewidth=1),
-        )
+    span_s = chart.axes.get_xlim()
+    times_s = jobs[list(names)].bfill(axis="columns").clip(*span_s).to_numpy().T
+    bars = [(phase, colour, _PHASE_WIDTH_PT) for phase, colour in _PHASES.items()]
+    bars += [("idle collecting", GREEN, _IDLE_WIDTH_PT)] * collects_while_idle
+    for (phase, colour, width_pt), begin_s, end_s in zip(bars, times_s, times_s[1:], strict=False):
+        if (lasts := end_s > begin_s).any():
+            own, begin_s, end_s = jobs[lasts], begin_s[lasts], end_s[lasts]
+            bar = chart.axes.hlines(own["row"], begin_s, end_s, colour, linewidth=width_pt)
+            chart.name(phase, bar)
+            chart.record(phase, {"device": own["device"], "time_s": begin_s, "until_s": end_s})
     for fate, (marker, colour) in _FATES.items():
-        if len(ended := jobs[(jobs["fate"] == fate) & jobs["end_s"].between(*axes.get_xlim())]):
-            (marks,) = axes.plot(
-                ended["end_s"], ended["row"], marker, color=BLACK, mfc=colour, ms=5, mew=0.7
+        if len(ended := jobs[(jobs["fate"] == fate) & jobs["end_s"].between(*span_s)]):
+            (marks,) = chart.axes.plot(
+                ended["end_s"], ended["row"], marker, color=BLACK, mfc=colour, mew=0.6
             )
-            chart.name(fate.replace("_", " "), marks)
+            chart.name(name := fate.replace("_", " "), marks)
+            chart.record(name, {"device": ended["device"], "time_s": ended["end_s"]})

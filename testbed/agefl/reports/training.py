@@ -1,7 +1,11 @@
 """The report of a training."""
 
-from agefl.reports.chart import Chart, label_axes, line_style
+import numpy as np
+
+from agefl.reports.chart import Chart
+from agefl.reports.headings import name_and_unit
 from agefl.reports.page import Page
+from agefl.reports.table import Table
 from agefl.reports.training_headline import is_general, validation
 from agefl.results import Results
 
@@ -17,14 +21,15 @@ def fill(page: Page, results: Results) -> None:
     caption = f"The policy with no exploration, in {validation(results)}."
     if _has_levels(results):
         caption += " Level lines are other schedulers in the final test."
-    page.figure("learning", "Learning curve", caption, _curves(results, [headline]))
-    page.figure("parts", "Its parts", caption, _curves(results, parts))
+    page.figure("learning", "Learning curve", caption, _curve(results, headline))
+    for part in parts:
+        page.figure(part, f"{name_and_unit(part)[0]} in training", caption, _curve(results, part))
     if "baselines" in results.tables:
         caption = (
             "The final test: the best policy and other schedulers on this scenario, with the same "
             "draws, which training never met."
         )
-        page.table("baselines", "Schedulers", caption, results.baselines)
+        page.table("baselines", "Schedulers", caption, Table.of(results.baselines))
 
 
 def _has_levels(results: Results) -> bool:
@@ -32,13 +37,12 @@ def _has_levels(results: Results) -> bool:
     return "baselines" in results.tables and not is_general(results)
 
 
-def _curves(results: Results, metrics: list[str]) -> Chart:
-    chart, curve, agent = Chart(len(metrics)), results.training, results.summary["agent"]
-    for axes, metric in zip(chart.panels, metrics, strict=True):
-        chart.name(agent, axes.plot(curve["step"], curve[metric], **line_style(0))[0])
-        label_axes(axes, "step", metric)
-        if _has_levels(results):
-            levels = results.baselines.set_index("scheduler")[metric].drop(agent).dropna()
-            for index, (name, level) in enumerate(levels.items(), start=1):
-                chart.name(str(name), axes.axhline(level, linewidth=1, **line_style(index)))
+def _curve(results: Results, metric: str) -> Chart:
+    chart, curve, agent = Chart("step", metric), results.training, results.summary["agent"]
+    chart.line(curve["step"], curve[metric], agent)
+    if _has_levels(results):
+        levels = results.baselines.set_index("scheduler")[metric].drop(agent).dropna()
+        for index, (name, level) in enumerate(levels.items(), start=1):
+            chart.level(level, str(name), index)
+            chart.record(str(name), {"step": np.nan, metric: [level]})
     return chart

@@ -57,6 +57,7 @@ def fit(experiment: Experiment, folder: Path, report: OnProgress, with_baselines
         assert best is not None
         metrics = best.metrics
         if with_baselines:
+            report(1, "the final test, beside other schedulers")
             trials = agent.baselines(best.policy)
             rows = [{"scheduler": name, **means} for name, means in trials.items()]
             write(folder / "baselines.csv", to_csv(pd.DataFrame(rows)))
