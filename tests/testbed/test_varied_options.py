@@ -65,7 +65,8 @@ def test_a_variant_whose_plugin_lacks_the_option_has_one_point(key, taker, other
 def test_the_variant_runs_once_for_each_seed_and_pairs_with_every_value(monkeypatch):
     monkeypatch.setattr(compare, "draw", lambda folder, progress: agefl.Results(folder))
     file, key = scenario("strategy", ['"FedAvg"', '"DampedAvg"']), "strategy.options.rate"
-    options = {"seeds": 1, "jobs": 1, "progress": False, "overrides": BLOBS | {"rounds": 2}}
+    brief = BLOBS | {"rounds": 2, "network.train_cycles": 1000}
+    options = {"seeds": 1, "jobs": 1, "progress": False, "overrides": brief}
     results = agefl.compare(file, vary={key: [0.3, 1]}, **options)
     assert results.results["label"].tolist() == ["0", "1, rate = 0.3", "1, rate = 1"]
     slower, same = results.differences.query("figure == 'loss'")["mean"]
