@@ -1,12 +1,17 @@
 """Each claim points the way that its paper does. The tables here are made up."""
 
+from collections import Counter, defaultdict
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from agefl.papers.claims import THRESHOLD, dual_cache_claims, iiot_claims, judged
+import agefl
+from agefl.analysis.intervals import Interval
+from agefl.comparison.plan import Comparison
+from agefl.papers.claims import HIGHER, THRESHOLD, dual_cache_claims, iiot_claims, judged, verdict
 
 SEEDS = (0, 1, 2)
 DUAL_CACHE = ("latency_s", "cost", "age_s", "age_p75_s", "rounds_to_target", "accuracy")
@@ -41,7 +46,7 @@ def dual_cache_runs(variants):
 
 def dual_cache_verdicts(runs):
     results = SimpleNamespace(results=runs, summary={"target_accuracy": 0.9})
-    return judged(dual_cache_claims(results, results))
+    return judged(dual_cache_claims(results, results, results))
 
 
 @pytest.mark.parametrize(
@@ -59,6 +64,23 @@ def test_a_claim_gets_no_verdict_from_only_the_seeds_that_went_well(missing):
     assert claims[["seeds", "seeds_run", "verdict"]].to_numpy().tolist() == (
         [[2, 3, "cannot tell"]] * 3
     )
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "claimed", "expected"),
+    [
+        (0.1, 0.3, HIGHER, "holds"),
+        (-0.1, 0.3, HIGHER, "cannot tell"),
+        (-0.3, -0.1, HIGHER, "does not hold"),
+        (0.0, 0.0, HIGHER, "no difference"),
+        (np.nan, np.nan, HIGHER, "cannot tell"),
+        (-0.01, 0.01, (-0.2, 0.2), "holds"),
+        (0.1, 0.3, (-0.2, 0.2), "cannot tell"),
+    ],
+)
+def test_a_verdict_needs_the_whole_interval(low, high, claimed, expected):
+    claim = SimpleNamespace(claimed=claimed, negligible=0.05)
+    assert verdict(Interval(3, (low + high) / 2, low, high), claim) == expected
 
 
 @pytest.mark.parametrize(
@@ -99,3 +121,45 @@ def test_every_iiot_claim_follows_its_direction(lead, verdict):
         settings={"cell": {"max_age_slots": 5}},
     )
     assert judged(iiot_claims(results))["verdict"].tolist() == [verdict] * 30
+
+
+def planned(paper, monkeypatch):
+    """The runs and trainings that a full reproduction would do in each of its folders."""
+    work = defaultdict(list)
+
+    def note(comparison, title, runs, out, progress):
+        work[title].append(runs)
+
+    def stop(*arguments, **options):
+        raise NotImplementedError
+
+    monkeypatch.setattr(Comparison, "_do", note)
+    monkeypatch.setattr(Comparison, "_tuned", lambda comparison, point, *rest: point)
+    monkeypatch.setattr(Comparison, "_bounds", lambda *_: {})
+    monkeypatch.setattr("agefl.comparison.plan.gather", lambda *_: 0)
+    for claims in ("iiot_claims", "dual_cache_claims"):
+        monkeypatch.setattr(f"agefl.commands.reproduce.{claims}", stop)
+    with pytest.raises(NotImplementedError):
+        agefl.reproduce(paper, progress=False)
+    return work["Comparing"], work["Training"]
+
+
+def test_every_iiot_learner_is_tested_only_at_the_threshold_that_it_was_trained_for(monkeypatch):
+    (runs,), (trainings,) = planned("iiot", monkeypatch)
+    trained_for = {each.folder: each.experiment.scenario.cell for each in trainings}
+    thresholds = defaultdict(set)
+    for scenario in (run.experiment.scenario for run in runs):
+        if policy := scenario.scheduler.policy:
+            assert trained_for[Path(policy)] == scenario.cell
+        thresholds[scenario.scheduler.name, scenario.agent.preset].add(scenario.cell.max_age_slots)
+    assert thresholds["sddqn", "paper"] == {3, 5, 15} and thresholds["dqn", "paper"] == {5}
+    assert thresholds["dqn", "tuned"] == thresholds["greedy", "tuned"] == {3, 5, 10, 15}
+
+
+def test_the_rounds_to_the_target_get_more_seeds_and_no_more_policies(monkeypatch):
+    (whole, _, converging), (policies, _, reused) = planned("dual-cache", monkeypatch)
+    scenarios = [run.experiment.scenario for run in converging]
+    assert Counter(each.seed for each in scenarios) == dict.fromkeys(range(40), 4)
+    assert {each.stop_at_accuracy for each in scenarios} == {0.9} and len(whole) == 8 * 5
+    assert set(Counter(each.scheduler.policy for each in scenarios).values()) == {8}
+    assert {each.folder for each in reused} < {each.folder for each in policies}

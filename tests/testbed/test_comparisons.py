@@ -10,8 +10,7 @@ import pytest
 from scipy import stats
 
 import agefl
-from agefl.analysis.intervals import Interval, interval
-from agefl.papers.claims import HIGHER, verdict
+from agefl.analysis.intervals import interval
 from tests.support import SMALL, cli, sets
 
 FAST = {"jobs": 1, "progress": False}
@@ -27,22 +26,6 @@ def test_intervals_agree_with_scipy_and_one_value_has_none():
     sample = [2.1, 2.5, 1.9, 2.4, 2.2]
     assert interval(sample)[2:] == pytest.approx(stats.ttest_1samp(sample, 0).confidence_interval())
     assert interval([2.0]).mean == 2 and np.isnan(interval([2.0])[2:]).all()
-
-
-@pytest.mark.parametrize(
-    ("low", "high", "claimed", "expected"),
-    [
-        (0.1, 0.3, HIGHER, "holds"),
-        (-0.1, 0.3, HIGHER, "cannot tell"),
-        (-0.3, -0.1, HIGHER, "does not hold"),
-        (0.0, 0.0, HIGHER, "does not hold"),
-        (np.nan, np.nan, HIGHER, "cannot tell"),
-        (-0.1, 0.1, (-0.2, 0.2), "holds"),
-        (0.1, 0.3, (-0.2, 0.2), "cannot tell"),
-    ],
-)
-def test_a_verdict_needs_the_whole_interval(low, high, claimed, expected):
-    assert verdict(Interval(3, (low + high) / 2, low, high), claimed) == expected
 
 
 def test_variants_are_crossed_with_values_and_paired_by_seed():

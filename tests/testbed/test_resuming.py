@@ -28,7 +28,8 @@ UNRELIABLE |= {
     "battery_j": 0.05,
     "deadline_s": 0.4,
 }
-CLOSING_EARLY = LATE | {"network.close_after": 2}
+ARRIVING_IN_THE_GAP = LATE | {"network.deadline_s": 0.3, "network.request_gap_s": 5.0}
+SMALL_BUFFER = {"strategy": {"name": "FedBuff", "options": {"buffer": 4}}}
 ABORTING = {"network.model_cache": False}
 PRIVATE = {"name": "DifferentialPrivacyClientSideAdaptiveClipping"}
 PRIVATE["options"] = {"noise_multiplier": 0.1, "strategy": "FedAvgM"}
@@ -67,7 +68,7 @@ def interrupted(monkeypatch):
         ("demo", STATEFUL | {"learning.backend": "batched"}),
         ("demo", SMALL | LATE | {"strategy": PRIVATE}),
         ("demo", SMALL | LATE | {"strategy.name": "FedVARP"}),
-        ("demo", SMALL | CLOSING_EARLY | {"strategy.name": "FedBuff", "rounds": 12}),
+        ("demo", SMALL | ARRIVING_IN_THE_GAP | SMALL_BUFFER),
         ("demo", STATEFUL | {"strategy.name": "SCAFFOLD", "compression.name": "sign"}),
         ("demo", SMALL | LATE | {"learning.trainer": "tests.plugins:counting", **ABORTING}),
         (

@@ -1,31 +1,51 @@
 """`agefl reproduce`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from agefl.comparison.plan import Comparison
-from agefl.papers.claims import THRESHOLD, dual_cache_claims, iiot_claims, judged
+from agefl.comparison.sweep import Point
+from agefl.papers.claims import CACHE_SCHEMES, THRESHOLD, dual_cache_claims, iiot_claims, judged
 from agefl.reports import draw
 from agefl.results import Results
 from agefl.runfolder.csv_files import to_csv
 from agefl.runfolder.folder import Out, claim, write, write_summary
 from agefl.scenario.experiment import Source, load
-from agefl.scenario.schema import IIoTScenario
+from agefl.scenario.schema import FederatedScenario, IIoTScenario
 from agefl_sim.errors import InputError
 from agefl_sim.seeds import globals_restored
 
 PAPERS = {"dual-cache": "dual-cache", "iiot": "iiot-paper"}
 """The preset behind each reproduction."""
 
-_FULL: dict[str, dict[str, Any]] = {
-    "dual-cache": {"seeds": 5, "changes": {}},
-    "iiot": {"seeds": 3, "changes": {}, "thresholds": (3, 5, 10, 15)},
+
+class _Size(NamedTuple):
+    """How much a reproduction runs.
+
+    Attributes:
+        seeds: The runs of each variant, each with a policy of its own.
+        changes: To the paper's preset.
+        thresholds: The IIoT cell's age thresholds, beside the scenario's own.
+        seeds_for_each_policy: In the runs that count the rounds to the target. That count varies
+            widely, and a run that stops there is short.
+    """
+
+    seeds: int
+    changes: Mapping[str, Any] = {}
+    thresholds: tuple[int, ...] = ()
+    seeds_for_each_policy: int = 1
+
+
+_FULL = {
+    "dual-cache": _Size(seeds=5, seeds_for_each_policy=8),
+    "iiot": _Size(seeds=3, thresholds=(3, 5, 10, 15)),
 }
-_QUICK: dict[str, dict[str, Any]] = {
-    "dual-cache": {"seeds": 2, "changes": {"rounds": 12, "agent.steps": 40_000}},
-    "iiot": {"seeds": 2, "changes": {"slots": 1000, "agent.steps": 100}, "thresholds": (3, 15)},
+_QUICK = {
+    "dual-cache": _Size(seeds=2, changes={"rounds": 12, "agent.steps": 40_000}),
+    "iiot": _Size(seeds=2, changes={"slots": 1000, "agent.steps": 100}, thresholds=(3, 15)),
 }
 _TIMED_ROUNDS_EACH = 50
 """Timing is cheap, so its runs are this many times as long as those with real training."""
@@ -65,30 +85,57 @@ def reproduce(
     experiment = load(PAPERS.get(str(paper), paper))
     name = "iiot" if experiment.scenario.kind == "iiot" else "dual-cache"
     size = (_QUICK if quick else _FULL)[name]
-    experiment = experiment.with_changes({**size["changes"], **(overrides or {})})
-    scenario = experiment.scenario
-    planned = partial(Comparison, seeds=size["seeds"] if seeds is None else seeds, jobs=jobs)
-    if isinstance(scenario, IIoTScenario):
-        thresholds = sorted({*size["thresholds"], scenario.cell.max_age_slots})
-        whole, timing = planned(experiment, {THRESHOLD: thresholds}), None
+    experiment = experiment.with_changes({**size.changes, **(overrides or {})})
+    planned = partial(Comparison, seeds=size.seeds if seeds is None else seeds, jobs=jobs)
+    if isinstance(scenario := experiment.scenario, IIoTScenario):
+        own = scenario.cell.max_age_slots
+        thresholds = sorted({*size.thresholds, own})
+        keeps = partial(_is_worth_training, tested_at=(thresholds[0], own, thresholds[-1]))
+        whole, parts = planned(experiment, {THRESHOLD: thresholds}, keeps=keeps), {}
     else:
-        ends = {"rounds": scenario.rounds, "stop_at_s": scenario.stop_at_s}
-        longer = {key: end * _TIMED_ROUNDS_EACH for key, end in ends.items() if end}
-        longer["timing_only"] = True
-        whole, timing = planned(experiment, {}), planned(experiment.with_changes(longer), {})
+        whole = planned(experiment, {})
+        parts = _dual_cache_parts(whole, scenario, size)
 
     whole.refuse_ineffective_keys(overrides)
     with claim(out, "reproduce", whole.inputs, f"reproduce-{name}", reuse=True) as folder:
-        fill = partial(Comparison.fill, out=folder, progress=progress)
-        summary = fill(whole, folder)
+        summary = whole.fill(folder, folder, progress)
         write_summary(folder, "compare", summary)
-        if timing is None:
-            claims = iiot_claims(Results(folder))
-        else:
-            timed = fill(timing, folder / "timing")
-            write_summary(folder / "timing", "compare", timed)
-            summary |= {count: summary[count] + timed[count] for count in ("runs", "failed")}
-            claims = dual_cache_claims(Results(folder / "timing"), Results(folder))
+        for part, comparison in parts.items():
+            its = comparison.fill(folder / part, folder, progress)
+            write_summary(folder / part, "compare", its)
+            summary |= {count: summary[count] + its[count] for count in ("runs", "failed")}
+        claims_of = iiot_claims if name == "iiot" else dual_cache_claims
+        claims = claims_of(Results(folder), **{part: Results(folder / part) for part in parts})
         write(folder / "claims.csv", to_csv(judged(claims)))
         write_summary(folder, "reproduce", summary | {"quick": quick})
-        return draw(folder)
+        return draw(folder, progress=progress)
+
+
+def _is_worth_training(point: Point, tested_at: Collection[int]) -> bool:
+    """A learner runs only where it was trained; the paper's slow ones, only where a claim asks."""
+    if point.trained_on is None:
+        return True
+    threshold, training = point.columns[THRESHOLD], cast(IIoTScenario, point.trained_on.scenario)
+    is_slow = training.agent.preset == "paper"
+    return threshold == training.cell.max_age_slots and (threshold in tested_at or not is_slow)
+
+
+def _dual_cache_parts(
+    whole: Comparison, scenario: FederatedScenario, size: _Size
+) -> dict[str, Comparison]:
+    """The further comparisons, by their folders. They use the policies of the `whole` one."""
+    ends = {"rounds": scenario.rounds, "stop_at_s": scenario.stop_at_s}
+    longer = {key: end * _TIMED_ROUNDS_EACH for key, end in ends.items() if end}
+    to_target = {} if scenario.timing_only else {"stop_at_accuracy": whole.target_accuracy}
+    return {
+        "timing": replace(
+            whole, experiment=whole.experiment.with_changes(longer | {"timing_only": True})
+        ),
+        "convergence": replace(
+            whole,
+            experiment=whole.experiment.with_changes(to_target),
+            seeds=whole.seeds * size.seeds_for_each_policy,
+            policy_seeds=whole.seeds,
+            keeps=lambda point: point.label in (whole.points[0].label, *CACHE_SCHEMES),
+        ),
+    }

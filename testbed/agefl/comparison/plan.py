@@ -15,7 +15,7 @@ from agefl.analysis.comparison_tables import Member, gather
 from agefl.analysis.defaults import DEFAULT_TARGET
 from agefl.comparison.batch import PlannedRun, fill_folders
 from agefl.comparison.objects import digest_of
-from agefl.comparison.sweep import MAX_RUNS, Point, Vary, points_of
+from agefl.comparison.sweep import MAX_RUNS, Keeps, Point, Vary, points_of
 from agefl.process.threads import cores
 from agefl.progress import if_interrupted, progress_bar, working_on
 from agefl.results import Results
@@ -42,6 +42,10 @@ class Comparison:
     target_accuracy: float = DEFAULT_TARGET
     jobs: int | None = None
     ray_address: str | None = None
+    keeps: Keeps | None = None
+    """Picks the points to run; by default, all."""
+    policy_seeds: int = MAX_RUNS
+    """Only this many seeds train policies of their own. Later seeds use those in turn."""
     errors: dict[Path, AgeflError] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -61,7 +65,7 @@ class Comparison:
         self.object_digests = {
             key: digest_of(key, each) for key, each in self.experiment.objects.items()
         }
-        self.points = points_of(self.experiment, self.vary, self.seeds)
+        self.points = points_of(self.experiment, self.vary, self.seeds, self.keeps)
         self.inputs = pack(self.experiment, variants=True)
 
     def refuse_ineffective_keys(self, overrides: Mapping[str, Any] | None) -> None:
@@ -87,9 +91,10 @@ class Comparison:
             for seed in range(first_seed, first_seed + self.seeds):
                 policy, changes = None, dict[str, Any](seed=seed)
                 if trained_on:
-                    policy = policies / policy_name / f"seed-{seed}"
+                    policy_seed = first_seed + (seed - first_seed) % self.policy_seeds
+                    policy = policies / policy_name / f"seed-{policy_seed}"
                     trainings[policy] = PlannedRun(
-                        trained_on.with_changes(changes), policy, is_training=True
+                        trained_on.with_changes({"seed": policy_seed}), policy, is_training=True
                     )
                     changes["scheduler.policy"] = policy
                 run = folder / "runs" / name / f"seed-{seed}"

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -35,7 +35,11 @@ class Point:
     tune: bool
 
 
-def points_of(base: Experiment, vary: Vary, seeds: int) -> list[Point]:
+Keeps = Callable[[Point], bool]
+"""Says whether a point is to be run."""
+
+
+def points_of(base: Experiment, vary: Vary, seeds: int, keeps: Keeps | None = None) -> list[Point]:
     """Every point, checked. A variant wins over the scenario, and varied values over both.
 
     A varied option, such as `strategy.options.rate`, applies only to the variants that take it.
@@ -65,10 +69,13 @@ def points_of(base: Experiment, vary: Vary, seeds: int) -> list[Point]:
             label = points[identity].label
         elif label in labels:
             label += f" ({len(points) + 1})"
-        labels.add(label)
-        reference = references.setdefault(places if len(variants) > 1 else (), label)
-        columns = {"variant": variant, **dict.fromkeys(lists), **shown}
-        points.setdefault(identity, Point(label, reference, columns, *settings))
+        point = Point(
+            label, label, {"variant": variant, **dict.fromkeys(lists), **shown}, *settings
+        )
+        if keeps is None or keeps(point):
+            labels.add(label)
+            reference = references.setdefault(places if len(variants) > 1 else (), label)
+            points.setdefault(identity, replace(point, reference=reference))
     for key in lists:
         if all(point.columns[key] is None for point in points.values()):
             raise _taken_by_none(key, points.values())

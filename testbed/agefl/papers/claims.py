@@ -11,6 +11,7 @@ from agefl.analysis.intervals import Interval, interval
 from agefl.results import Results
 
 THRESHOLD = "cell.max_age_slots"
+CACHE_SCHEMES = ("Proposed", "OnlyModelCache", "OnlyLocalCache", "WithoutAnyCache")
 LOWER, HIGHER = (-inf, 0.0), (0.0, inf)
 """The ranges of `first − second` for the claims that the first is lower, and that it is higher."""
 NEGLIGIBLE = {
@@ -74,15 +75,15 @@ def judged(claims: Iterable[Claim]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*columns, "seeds_run", "negligible"])
 
 
-def dual_cache_claims(timing: Results, learning: Results) -> Iterator[Claim]:
-    """Zhuang et al., section 4."""
+def dual_cache_claims(learning: Results, timing: Results, convergence: Results) -> Iterator[Claim]:
+    """Zhuang et al., section 4, from full runs, long untrained ones, and many up to the target."""
     runs = timing.results
     spread_s = runs["age_p75_s"] - runs["age_p25_s"]
     timed = partial(_claim, runs.assign(reward=-runs["cost"], age_spread_s=spread_s))
-    trained = partial(_claim, learning.results)
+    trained, converging = partial(_claim, learning.results), partial(_claim, convergence.results)
     with_data_cache = {"Proposed": "OnlyModelCache", "OnlyLocalCache": "WithoutAnyCache"}
     fixes = ("FixFcol", "FixFcom", "FixBandwidth")
-    others = ("OnlyModelCache", "OnlyLocalCache", "WithoutAnyCache")
+    others = CACHE_SCHEMES[1:]
 
     for first, second in with_data_cache.items():
         yield timed(
@@ -108,7 +109,7 @@ def dual_cache_claims(timing: Results, learning: Results) -> Iterator[Claim]:
     target = f"{learning.summary['target_accuracy']:.0%}"
     for other in others:
         text = f"Proposed reaches {target} in fewer rounds than {other}"
-        yield trained("9", text, "rounds_to_target", "Proposed", other, LOWER)
+        yield converging("9", text, "rounds_to_target", "Proposed", other, LOWER)
     for other in others:
         text = f"{other} ends within a point of Proposed"
         yield trained("9, 10", text, "accuracy", other, "Proposed", (-point, point))

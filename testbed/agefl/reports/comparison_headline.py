@@ -67,7 +67,8 @@ def _ranking(runs: pd.DataFrame, seeds_run: int) -> Iterator[str]:
 def _about_the_runs(results: Results) -> Iterator[str]:
     summary, runs = results.summary, results.results
     if summary["seeds"] > 1:
-        yield f"{summary['runs']:,} runs, with {summary['seeds']} seeds each; intervals are 95%."
+        seeds = f"{summary['seeds']} seeds" + " or more" * (summary["command"] == "reproduce")
+        yield f"{summary['runs']:,} runs, with {seeds} each; intervals are 95%."
     elif summary["runs"] == 1:
         yield "One run, which gives no intervals."
     else:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -67,7 +68,7 @@ def differences_table(results: Results, metrics: Sequence[str]) -> Table:
 def claims_table(results: Results) -> Table:
     """`claims.csv`, with a margin in place of each interval."""
     claims = results.claims.rename(columns={"difference": "mean"})
-    seeds_run = results.summary["seeds"]
+    seeds_run = claims.get("seeds_run", results.summary["seeds"])  # Format 1 has no such column.
     values = claims[["figure", "claim", "measure"]].copy()
     _add_mean(values, "difference", claims, seeds_run)
     values["verdict"] = claims["verdict"]
@@ -137,7 +138,7 @@ def _with_margins(statistics: pd.DataFrame, metrics: Sequence[str], seeds_run: i
     return table
 
 
-def _add_mean(table: pd.DataFrame, name: str, intervals: pd.DataFrame, seeds_run: int) -> None:
+def _add_mean(table: pd.DataFrame, name: str, intervals: pd.DataFrame, seeds_run: Any) -> None:
     """Beside a mean stand its margin and, if some seed gave no value, how many seeds did."""
     table[name] = intervals["mean"].to_numpy()
     table[f"{name}_margin"] = (intervals["high"] - intervals["mean"]).to_numpy()

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from agefl.analysis.metrics import ANY_NUMBER, Limits
 from agefl.reports import formatting
@@ -48,7 +49,7 @@ class Column:
 
     @classmethod
     def of_means(
-        cls, name: str, intervals: pd.DataFrame, seeds_run: int, limits: Limits = ANY_NUMBER
+        cls, name: str, intervals: pd.DataFrame, seeds_run: ArrayLike, limits: Limits = ANY_NUMBER
     ) -> Self:
         """Rows with `mean`, `low`, `high` and `seeds`, as "3.07 ± 0.01 (2 of 3 seeds)"."""
         values = np.clip(intervals[["mean", "low", "high"]].to_numpy(float), *limits)
@@ -56,7 +57,7 @@ class Column:
         power = formatting.power_for(values[:, 0])
         means, lows, highs = values.T / 10.0**power
         cells = formatting.mean_cells(means, lows, highs, any(cut_off(intervals, limits)))
-        marks = (formatting.fewer_seeds(seeds, seeds_run) for seeds in intervals["seeds"])
+        marks = map(formatting.fewer_seeds, *np.broadcast_arrays(intervals["seeds"], seeds_run))
         cells = [f"{cell}{mark}".strip() for cell, mark in zip(cells, marks, strict=True)]
         return cls(name, heading(name, power), cells, True, power)
 
