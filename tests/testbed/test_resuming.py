@@ -28,7 +28,8 @@ UNRELIABLE |= {
     "battery_j": 0.05,
     "deadline_s": 0.4,
 }
-ARRIVING_IN_THE_GAP = LATE | {"network.deadline_s": 0.3, "network.request_gap_s": 5.0}
+ARRIVING_IN_THE_GAP = LATE | {"network.deadline_s": 0.3, "network.request_gap_s": 100}
+ARRIVING_IN_THE_GAP |= {"network.max_age_s": 1e6}
 SMALL_BUFFER = {"strategy": {"name": "FedBuff", "options": {"buffer": 4}}}
 ABORTING = {"network.model_cache": False}
 PRIVATE = {"name": "DifferentialPrivacyClientSideAdaptiveClipping"}

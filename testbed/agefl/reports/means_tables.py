@@ -68,7 +68,9 @@ def differences_table(results: Results, metrics: Sequence[str]) -> Table:
 def claims_table(results: Results) -> Table:
     """`claims.csv`, with a margin in place of each interval."""
     claims = results.claims.rename(columns={"difference": "mean"})
-    seeds_run = claims.get("seeds_run", results.summary["seeds"])  # Format 1 has no such column.
+    seeds_run: Any = claims.get(
+        "seeds_run", results.summary["seeds"]
+    )  # Format 1 has no such column.
     values = claims[["figure", "claim", "measure"]].copy()
     _add_mean(values, "difference", claims, seeds_run)
     values["verdict"] = claims["verdict"]
