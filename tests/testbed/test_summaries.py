@@ -61,6 +61,15 @@ def test_a_higher_accuracy_is_better():
     assert headline.startswith("Best mean accuracy: B, with 75.00%.")
 
 
+@pytest.mark.parametrize(
+    ("ended_by", "best"),
+    [("stop_at_accuracy", "time_to_target_s: A, with 15."), ("rounds", "accuracy: B")],
+)
+def test_runs_that_stop_at_an_accuracy_are_ranked_by_their_time(ended_by, best):
+    values, times_s = {"A": [0.9, 0.91], "B": [0.92, 0.93]}, [10, 20, 30, 40]
+    assert best in headline_of(values, "accuracy", ended_by=ended_by, time_to_target_s=times_s)
+
+
 def test_values_that_gave_identical_results_in_every_run_are_named():
     def headline(last):
         values = {"a1": [1, 2], "a2": [1, 2], "a3": [1, 2], "b1": [3, 4], "b2": [5, 4], "b3": last}

@@ -12,6 +12,8 @@ from agefl.results import Results
 
 _RANKED_BY = {"accuracy": ".2%", "loss": ".4g", "utility": "z.2f", "cost": ".3f"}
 """The first of these that was measured ranks the variants, and is shown in this format."""
+_IN_A_RACE = {"time_to_target_s": ".4g"}
+"""Comes first where runs stop at an accuracy, since they then all end at about the same one."""
 _NAMES_LISTED = 4
 
 
@@ -44,9 +46,11 @@ def _ranking(runs: pd.DataFrame, seeds_run: int) -> Iterator[str]:
     measured = comparable_metrics(runs)
     if "lifetime_s" in measured:
         yield "Batteries were spent, which lowers the cost: compare accuracy and lifetime_s."
-    if not (metric := next((name for name in _RANKED_BY if name in measured), None)):
+    is_a_race = "ended_by" in runs and (runs["ended_by"] == "stop_at_accuracy").any()
+    formats = _IN_A_RACE | _RANKED_BY if is_a_race else _RANKED_BY
+    if not (metric := next((name for name in formats if name in measured), None)):
         return
-    sign, number_format = better_sign(metric), _RANKED_BY[metric]
+    sign, number_format = better_sign(metric), formats[metric]
     leaders, beaten, score, seeds = rank(runs, sign * measured[metric])
     mean = f"{sign * score:{number_format}}"
     if len(leaders) > 1:
