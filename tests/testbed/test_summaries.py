@@ -29,7 +29,7 @@ def headline_of(values, metric="cost", varied=(), **columns):
         for seed, value in enumerate(by_seed)
     ).assign(**columns)
     summary = {"seeds": runs["seed"].nunique(), "runs": len(runs), "varied": varied}
-    summary["failed"] = runs["error"].count()
+    summary |= {"failed": runs["error"].count(), "command": "compare"}
     return " ".join(comparison_headline(SimpleNamespace(results=runs, summary=summary)))
 
 

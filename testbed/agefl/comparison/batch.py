@@ -101,7 +101,10 @@ def fill_folders(
         initargs=(os.getpid(),),
     )
     try:
-        yield from parallel(delayed(_fill)(run, workers, Path.cwd()) for run in runs)
+        with warnings.catch_warnings():
+            # joblib replaces a worker that has grown by 300 MB since its first run. No run is lost.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+            yield from parallel(delayed(_fill)(run, workers, Path.cwd()) for run in runs)
     except BrokenExecutor:
         raise RunError(
             f"a worker died, perhaps for lack of memory; {resume_hint} and fewer --jobs"
