@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agefl.reports.fonts import FONT_SIZE_PT, font_families
+from agefl.reports.fonts import FONT_FAMILY, FONT_SIZE_PT
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, BLACK = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#000000"
@@ -33,8 +33,7 @@ def matplotlib_settings() -> dict[Any, Any]:
     """What differs from matplotlib's defaults."""
     return {
         "font.size": FONT_SIZE_PT,
-        "font.family": font_families(),
-        "font.sans-serif": ["DejaVu Sans", "Verdana"],
+        "font.sans-serif": [FONT_FAMILY, "Verdana"],  # A browser may lack the first.
         "text.parse_math": False,  # A name with two $ in it is text.
         "svg.fonttype": "none",
         "svg.hashsalt": "agefl",
