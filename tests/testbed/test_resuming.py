@@ -84,6 +84,7 @@ def interrupted(monkeypatch):
         ("iiot", {"slots": 20, "cell.fading_correlation": 0.5}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:FedBuff's devices wait")
 def test_a_moved_and_resumed_run_equals_an_unbroken_one(scenario, changes, interrupted):
     experiment = load(scenario, changes)
     interrupted(experiment, after=4)
