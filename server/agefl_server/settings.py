@@ -18,6 +18,7 @@ DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
 """For a strategy that is chosen by name, where Flower's defaults are plain FedAvg or diverge."""
 UNWEIGHTED = ("FedMedian", "FedTrimmedAvg", "Krum", "Bulyan", "QFedAvg", "MIFA", "FedVARP")
 """The strategies whose model does not depend on the weights of the updates."""
+ASYNCHRONOUS = ("FedAsync", "FedBuff")
 
 
 def wrapped_strategy(name: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:

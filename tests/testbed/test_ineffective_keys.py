@@ -143,3 +143,10 @@ def test_a_training_refuses_what_only_a_run_reads():
 @pytest.mark.parametrize("file", [*PRESETS.values(), *sorted(CASES.glob("*/scenario.toml"))])
 def test_a_copy_of_a_preset_or_a_case_has_no_ineffective_key(file):
     compared(own(file.read_text()))
+
+
+def test_an_asynchronous_strategy_has_stale_updates_even_with_no_model_cache():
+    changes = {"strategy.staleness": "hinge", "network.model_cache": False}
+    with pytest.raises(agefl.InputError, match="nothing is stale"):
+        check(changes)
+    check(changes | {"strategy.name": "FedAsync"})

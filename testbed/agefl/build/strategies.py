@@ -11,7 +11,7 @@ from agefl.scenario.experiment import Experiment
 from agefl.scenario.plugins import find, instance
 from agefl.scenario.schema import FederatedScenario
 from agefl_server.cache import AgeAwareCache
-from agefl_server.settings import DEFAULT_OPTIONS, StalenessRule, wrapped_strategy
+from agefl_server.settings import ASYNCHRONOUS, DEFAULT_OPTIONS, StalenessRule, wrapped_strategy
 from agefl_server.strategies.asynchronous import FedAsync, FedBuff
 from agefl_server.strategies.damped import DampedAvg
 from agefl_server.strategies.model_buffers import refuse_if_private
@@ -116,7 +116,7 @@ def _build(
         options = {"client_learning_rate": scenario.learning.learning_rate} | options
     elif name in ("FedVARP", "MIFA", "SCAFFOLD"):
         options = {"devices": scenario.network.devices} | options
-    elif name in ("FedAsync", "FedBuff") and (
+    elif name in ASYNCHRONOUS and (
         scenario.network.close_after is None or scenario.network.request_gap_s
     ):
         note = f"{name}'s devices wait for rounds here; to have each start again at once, as in "

@@ -16,7 +16,7 @@ from agefl.scenario.schema import ONLY_FOR_RUNS, FederatedScenario, IIoTScenario
 from agefl.scenario.values import Values, changed, dotted
 from agefl_client.settings import TORCHVISION_CLASSES, Learning
 from agefl_scheduler.rounds.selector_names import SELECTORS
-from agefl_server.settings import UNWEIGHTED
+from agefl_server.settings import ASYNCHRONOUS, UNWEIGHTED
 from agefl_sim.errors import InputError
 from agefl_sim.radio import Radio
 from agefl_sim.slots.settings import Cell
@@ -215,7 +215,8 @@ def _selection_reasons(scenario: FederatedScenario) -> Reasons:
 
 def _strategy_reasons(scenario: FederatedScenario) -> Reasons:
     strategy, weights = scenario.strategy, "strategy.staleness* strategy.hinge_*"
-    if not scenario.network.model_cache:
+    # The asynchronous strategies also count the steps that they take within a round.
+    if not scenario.network.model_cache and strategy.name not in ASYNCHRONOUS:
         yield f"{weights} strategy.rebase", "unless network.model_cache is true: nothing is stale"
     if strategy.name in UNWEIGHTED:
         yield weights, f"while strategy.name is {strategy.name}, which does not weight updates"
