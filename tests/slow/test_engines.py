@@ -49,7 +49,7 @@ def watched(command, interrupt_at=None, **options):
                 process.send_signal(signal.SIGINT)
                 interrupt_at = None
             time.sleep(0.3)
-    assert len(family) > 2 and not [child for child in family if child.is_running()]
+    assert len(family) > 2 and not list(filter(is_alive, family))
     return process.returncode, log.read_text()
 
 
