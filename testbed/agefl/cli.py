@@ -30,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_SCENARIO = "A TOML file, or a preset: demo, mnist, stragglers, drift, baselines, iiot."
+_SCENARIO = "A TOML file, or a preset such as demo, mnist, fedavg, cell, baselines or iiot."
 Scenario = Annotated[str | None, Argument(help=_SCENARIO, show_default=False)]
 Out = Annotated[Path | None, Option(metavar="DIR", help="By default, a new folder under runs/.")]
 Sets = Annotated[
