@@ -5,9 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch.nn import functional
 
-from agefl_scheduler.networks import is_wide
 from agefl_sim.arrays import Floats
 from agefl_sim.errors import RunError
 
@@ -27,19 +25,8 @@ def one_thread() -> Iterator[None]:
 
 
 def trainable(weights: Mapping[str, Floats]) -> dict[str, torch.Tensor]:
-    """Weights as torch parameters. Wide ones are laid out as `wide_product` reads them."""
-    tensors = {name: torch.tensor(values) for name, values in weights.items()}
-    return {
-        name: (each.T.contiguous().T if is_wide(each) else each).requires_grad_()
-        for name, each in tensors.items()
-    }
-
-
-def wide_product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """`rows @ weight` in oneDNN, which is twice as fast as torch's usual BLAS on AMD's CPUs."""
-    if not torch.backends.mkldnn.is_available():
-        return rows @ weight
-    return functional.linear(rows.to_mkldnn(), weight.T).to_dense()
+    """Weights as torch parameters."""
+    return {name: torch.tensor(values, requires_grad=True) for name, values in weights.items()}
 
 
 def frozen(weights: Mapping[str, torch.Tensor]) -> dict[str, Floats]:

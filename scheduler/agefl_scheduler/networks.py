@@ -14,8 +14,6 @@ import numpy as np
 from agefl_sim.arrays import Floats
 
 Weights = Mapping[str, Any]
-_WIDE_UNITS = 512
-"""Between layers of this many units, as in the IIoT paper, training is all matrix products."""
 
 
 def initial_weights(
@@ -54,20 +52,9 @@ def device_network(xp: ModuleType, weights: Weights, rows: Any) -> Any:
     return perceptron(weights, hidden, first_layer=2)
 
 
-def is_wide(weight: Any) -> bool:
-    """Whether a weight joins two wide layers."""
-    return weight.ndim == 2 and min(weight.shape) >= _WIDE_UNITS
-
-
 def _linear(weights: Weights, layer: int, rows: Any) -> Any:
-    flat, weight = rows.reshape(-1, rows.shape[-1]), weights[f"{layer}.weight"]
-    if isinstance(rows, np.ndarray) or not is_wide(weight):
-        flat = flat @ weight
-    else:
-        from agefl_scheduler.learning import wide_product  # which loads torch
-
-        flat = wide_product(flat, weight)
-    return (flat + weights[f"{layer}.bias"]).reshape(*rows.shape[:-1], -1)
+    flat = rows.reshape(-1, rows.shape[-1]) @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
+    return flat.reshape(*rows.shape[:-1], -1)
 
 
 def _relu(rows: Any) -> Any:

@@ -6,11 +6,10 @@ import torch
 
 import agefl
 from agefl.reports.training_headline import training_headline
-from agefl_scheduler.learning import frozen, one_thread
+from agefl_scheduler.learning import one_thread
 from agefl_scheduler.policy import load_policy
 from agefl_scheduler.settings import SDDQNSettings
-from agefl_scheduler.slots.qnetwork import FEATURES, QScheduler
-from agefl_scheduler.slots.replay import Transitions
+from agefl_scheduler.slots.qnetwork import QScheduler
 from agefl_scheduler.slots.sddqn import SDDQN, channel_prices, next_values, train_sddqn
 from agefl_scheduler.trials import slot_means
 from agefl_sim.slots.settings import Cell
@@ -93,17 +92,3 @@ def test_the_headline_gives_the_validation_figure_beside_the_final_one():
     first, *_, last = training_headline(results)
     assert f"{results.summary['utility']:.3f}" in first and "final test" in first
     assert f"{validated:.3f}" in last and "validation" in last
-
-
-def test_a_wide_network_takes_the_same_step_as_with_plain_products(monkeypatch):
-    def weights_after_two_steps():
-        agent = SDDQN(SDDQNSettings(hidden_units=512, reward="paper", learning_rate=1e-4), seed=0)
-        rows = torch.rand(16, 3, len(FEATURES), generator=torch.Generator().manual_seed(0))
-        for _ in range(2):
-            agent.learn(Transitions(rows[:, 0], rows[:, 0, 0], rows[:, 1:], torch.zeros(16)))
-        return frozen(agent.evaluation)["1.weight"], agent.evaluation["1.weight"].is_contiguous()
-
-    wide, is_by_rows = weights_after_two_steps()
-    monkeypatch.setattr("agefl_scheduler.networks._WIDE_UNITS", 1024)
-    plain, _ = weights_after_two_steps()
-    assert not is_by_rows and np.abs(wide - plain).mean() < 1e-7  # A step moves each by 1e-4.
