@@ -41,7 +41,7 @@ class _Size(NamedTuple):
 
 _FULL = {
     "dual-cache": _Size(seeds=5, seeds_for_each_policy=8),
-    "iiot": _Size(seeds=3, thresholds=(3, 5, 10, 15)),
+    "iiot": _Size(seeds=4, thresholds=(3, 5, 10, 15)),
 }
 _QUICK = {
     "dual-cache": _Size(seeds=2, changes={"rounds": 12, "agent.steps": 40_000}),
@@ -67,7 +67,7 @@ def reproduce(
     Args:
         paper: "dual-cache", "iiot", or a changed copy of a reproduction's `scenario.toml`.
         quick: Only show that everything works. Its hardly trained policies prove little.
-        seeds: The runs of each variant; by default 5 for "dual-cache" and 3 for "iiot".
+        seeds: The runs of each variant; by default 5 for "dual-cache" and 4 for "iiot".
         overrides: New values by dotted key, as `--set` gives them.
         out: The folder to write. A repeated call does only its missing or outdated runs.
         jobs: How many runs go at once; by default, one for each core.
