@@ -163,7 +163,7 @@ def reproduce(
         bool, Option("--quick", help="A small version, to see that it works.")
     ] = False,
     seeds: Annotated[
-        int | None, Option(help="By default 5 for dual-cache, and 3 for iiot.")
+        int | None, Option(help="By default 5 for dual-cache, and 4 for iiot.")
     ] = None,
     sets: Sets = None,
     out: Out = None,

@@ -129,6 +129,7 @@ def test_samples_that_cannot_be_read_name_the_cause(rows, message):
         task_of(parts={"dataset": (rows, rows)})
 
 
+@pytest.mark.slow
 def test_a_frozen_transformer_gets_its_attention_mask_and_uploads_only_its_head():
     from transformers import BertConfig, BertForSequenceClassification
 
@@ -206,6 +207,7 @@ def test_crop_flip_gives_every_shift_by_up_to_four_pixels_mirrored_or_not():
         task_of(parts={"dataset": by_pixel, "model": nn.Conv2d(1, 2, 1)}, augment="crop-flip")
 
 
+@pytest.mark.slow
 def test_resnet18_has_its_usual_size_and_trains_with_crop_flip(monkeypatch):
     def noting(images, *rest):
         augmented.append(len(images))

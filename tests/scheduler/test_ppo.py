@@ -45,6 +45,7 @@ def curve(network=None, **settings):
         return list(train_ppo([make], PPOSettings(**settings), seed=0))
 
 
+@pytest.mark.slow
 def test_a_brief_training_lowers_the_cost():
     first, *_, last = curve(steps=50_000, envs=64)
     assert last.metrics["cost"] < first.metrics["cost"] - 0.05

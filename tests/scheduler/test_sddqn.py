@@ -65,6 +65,7 @@ def test_a_channel_costs_what_its_next_best_user_would_gain():
     assert channel_prices(np.array([[5.0, 3.0, 2.0, -1.0]]), channels=2).tolist() == [[2, 2, 3, 3]]
 
 
+@pytest.mark.slow
 def test_a_brief_training_beats_max_rate():
     settings = SDDQNSettings(steps=300, envs=4, batch_size=256, soft_update_rate=0.05)
     with one_thread():

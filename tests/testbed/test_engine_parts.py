@@ -96,6 +96,7 @@ def test_a_parcel_brings_a_table_that_gained_a_column_and_the_states_that_are_ke
     assert len(files_in(Path("ours"))) == 3
 
 
+@pytest.mark.slow
 def test_auto_resume_takes_up_only_an_unfinished_run_with_the_same_settings():
     def run(rounds):
         changes = {"rounds": rounds, "scheduler.name": "fixed"}

@@ -99,6 +99,7 @@ def test_traces(content, columns):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz_files(save):
     content, inputs, labels = io.BytesIO(), np.ones((6, 8), np.float32), np.arange(6) % 3

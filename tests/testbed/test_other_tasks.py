@@ -232,6 +232,7 @@ class Scaled(FedAvg):
         return super().configure_train(server_round, arrays, config, grid)
 
 
+@pytest.mark.slow
 def test_a_comparison_takes_objects_and_ranks_by_loss_where_there_is_no_accuracy():
     def compared(rate):
         return agefl.compare(
