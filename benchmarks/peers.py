@@ -25,17 +25,28 @@ _TEST_LINE = re.compile(r"round (\d+), accuracy ([\d.]+)%(?: at ([\d.]+))?")
 
 # Each side's program, and whether it gets the tuned CNN.
 PEERS = {"Flower": ("with_flower.py", False), "pfl": ("with_pfl.py", False)}
-CNN_SIDES = PEERS | {
-    "Flower, tuned model": ("with_flower.py", True),
-    "pfl, tuned model": ("with_pfl.py", True),
-    "bare tuned loop": ("bare_loop.py", True),
-    "agefl --engine ray": ("ray", False),
-}
+FROM_PYTHON = {"agefl.run": ("api", False)}
+CNN_SIDES = (
+    PEERS
+    | FROM_PYTHON
+    | {
+        "Flower, tuned model": ("with_flower.py", True),
+        "pfl, tuned model": ("with_pfl.py", True),
+        "bare tuned loop": ("bare_loop.py", True),
+        "agefl --engine ray": ("ray", False),
+    }
+)
 CASES = {  # model, devices, rounds, rounds between tests, sides
     "CNN, 6 devices": ("cnn", 6, 100, 10, CNN_SIDES),
     "CNN, 100 devices": ("cnn", 100, 8, 4, CNN_SIDES),
     "MLP, 6 devices": ("mlp", 6, 50, 10, PEERS),
-    "MLP, 100 devices": ("mlp", 100, 12, 4, PEERS | {"agefl, batched": ("batched", False)}),
+    "MLP, 100 devices": (
+        "mlp",
+        100,
+        12,
+        4,
+        PEERS | FROM_PYTHON | {"agefl, batched": ("batched", False)},
+    ),
     "ResNet-8, 6 devices": ("resnet8", 6, 20, 10, PEERS),
 }
 
@@ -57,6 +68,9 @@ def command_for(program, job, out):
         settings["learning.backend"], program = "batched", "local"
     if job["model"] != "cnn":
         settings |= {"learning.model": f"work:{job['model']}", "learning.dataset": "work:datasets"}
+    if program == "api":
+        call = f"import agefl; agefl.run(overrides={settings!r}, out={out!r})"
+        return [sys.executable, "-c", call]
     sets = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
     return [sys.executable, "-m", "agefl", "run", "--engine", program, "--out", out, *sets]
 

@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 import agefl
-from agefl.analysis.defaults import DEFAULT_SEEDS, DEFAULT_TARGET
+from agefl.analysis.defaults import DEFAULT_SEEDS, DEFAULT_TARGET, PAPER_SEEDS
 from agefl.scenario.values import parse_value, parse_values, split_assignment
 from agefl_sim.errors import AgeflError, RunError, notes_handled_by
 
@@ -163,7 +163,12 @@ def reproduce(
         bool, Option("--quick", help="A small version, to see that it works.")
     ] = False,
     seeds: Annotated[
-        int | None, Option(help="By default 5 for dual-cache, and 4 for iiot.")
+        int | None,
+        Option(
+            help="By default {dual-cache} for dual-cache, and {iiot} for iiot.".format_map(
+                PAPER_SEEDS
+            )
+        ),
     ] = None,
     sets: Sets = None,
     out: Out = None,

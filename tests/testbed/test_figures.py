@@ -179,3 +179,13 @@ def test_a_band_or_width_that_does_not_exist_is_refused():
     )
     with pytest.raises(agefl.InputError, match=r"--width: must be column or page, not 3\.5"):
         agefl.report("out", width=3.5)
+
+
+def test_an_enlarged_plot_names_and_records_only_the_lines_that_it_shows():
+    chart = Chart("step", "utility")
+    for index, (name, values) in enumerate({"rising": [2, 13], "low": [4, 5]}.items()):
+        chart.line([0, 1], values, name, index)
+    chart.cut_off(10, 15)
+    figure = chart.finished(3.5)
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["rising"]
+    assert chart.drawn()["utility"].tolist() == [2, 13] and chart.axes.get_ylim() == (10, 15)

@@ -5,3 +5,5 @@ NO_VARIANT = "scenario"
 DEFAULT_SEEDS = 3
 DEFAULT_TARGET = 0.9
 """The accuracy to which the rounds, time and energy are counted."""
+PAPER_SEEDS = {"dual-cache": 5, "iiot": 4}
+"""The runs of each variant in a full reproduction."""

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from agefl.analysis.defaults import PAPER_SEEDS
 from agefl.comparison.plan import Comparison
 from agefl.comparison.sweep import Point
 from agefl.papers.claims import CACHE_SCHEMES, THRESHOLD, dual_cache_claims, iiot_claims, judged
@@ -40,8 +41,8 @@ class _Size(NamedTuple):
 
 
 _FULL = {
-    "dual-cache": _Size(seeds=5, seeds_for_each_policy=8),
-    "iiot": _Size(seeds=4, thresholds=(3, 5, 10, 15)),
+    "dual-cache": _Size(PAPER_SEEDS["dual-cache"], seeds_for_each_policy=8),
+    "iiot": _Size(PAPER_SEEDS["iiot"], thresholds=(3, 5, 10, 15)),
 }
 _QUICK = {
     "dual-cache": _Size(seeds=2, changes={"rounds": 12, "agent.steps": 40_000}),

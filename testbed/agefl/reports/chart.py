@@ -133,6 +133,16 @@ class Chart:
         self._bar_arms += arms[~np.isnan(arms)].tolist()
         self.axes.dataLim.set(lines_box)
 
+    def cut_off(self, low: float, high: float) -> None:
+        """Show only this range. A line wholly below it leaves the legend and the record too."""
+        self.axes.set_ylim(low, high)
+        self._drawn = [each for each in self._drawn if (each[self.y] >= low).any()]
+        self._entries = {
+            label: line
+            for label, line in self._entries.items()
+            if (np.asarray(line.get_ydata()) >= low).any()
+        }
+
     def finished(self, width_in: float) -> Figure:
         """The figure at a width, with its labels, and its legend above the plot."""
         self._fit_the_view()

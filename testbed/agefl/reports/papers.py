@@ -88,7 +88,7 @@ def _add_with_detail(
     page.figure(f"figure-{number}", f"Figure {number}. {title}", caption, whole := plot())
     if whole.y == "utility" and whole.axes.lines:
         detail, best = plot(), whole.drawn()["utility"].max()
-        detail.axes.set_ylim(
+        detail.cut_off(
             best - _ZOOM_BELOW * abs(best) - _ZOOM_SLACK,
             best + _ZOOM_ABOVE * abs(best) + _ZOOM_SLACK,
         )
