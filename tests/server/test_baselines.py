@@ -87,6 +87,8 @@ def test_a_remembered_step_is_divided_by_the_delay_of_its_changes(kind, step):
         0,
         step / (1.5 * 2.5),
     ]
+    published = kind(4, damp_delay=False)
+    assert models_after(published, [[], [], [], [(0, 1, 4), (1, 2, 8)]]) == [0, 0, 0, step]
 
 
 @pytest.mark.parametrize("strategy", [FedBuff(buffer=4), MIFA(4), FedVARP(4)])
@@ -143,6 +145,8 @@ def test_a_server_that_remembers_converges_when_rounds_close_early(name, devices
         ("FedBuff", {"buffer": 2.5}, "buffer must be a whole number"),
         ("FedBuff", {"buffer": 0}, "buffer must be a whole number"),
         ("MIFA", {"rate": -1}, "rate must be a number above 0"),
+        ("MIFA", {"rate": float("nan")}, "rate must be a number above 0"),
+        ("MIFA", {"damp_delay": "no"}, "damp_delay must be true or false"),
         ("FedVARP", {"rate": "fast"}, "rate must be a number above 0"),
     ],
 )

@@ -65,7 +65,7 @@ def test_a_scheduler_beside_the_scenario_acts_like_a_built_in_one():
         ),
         (
             {"strategy": {"name": "mine:Mine", "options": {"size": 1}}},
-            "strategy mine:Mine raised TypeError.*size",
+            "strategy mine:Mine: has no option 'size'",
         ),
     ],
 )

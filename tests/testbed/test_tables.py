@@ -58,9 +58,7 @@ def test_a_shares_interval_stays_within_0_and_1():
     table = means_table(results, ["reached_target"])
     assert table.rows == [("A", "0.67 [0.00, 1.00]"), ("B", "0.00")]
     assert np.isnan(table.values["reached_target_margin"][0])
-    assert differences_table(results, ["reached_target"]).rows == [
-        ("B", "A", "-0.67 [-1.00, 0.77]")
-    ]
+    assert differences_table(results, ["reached_target"]).rows == [("B", "-0.67 [-1.00, 0.77]")]
     shares = results.means.query("figure in ('accuracy', 'reached_target')")[["low", "high"]]
     assert shares.min(axis=None) == 0 and shares.max(axis=None) == 1
 

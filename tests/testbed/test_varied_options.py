@@ -8,6 +8,7 @@ import agefl
 from agefl.commands import compare
 from agefl.comparison.sweep import points_of
 from agefl.scenario.experiment import load
+from agefl_server.strategies.asynchronous import FedBuff
 from tests.support import BLOBS
 
 PLUGINS = """
@@ -79,3 +80,46 @@ def test_an_option_that_no_variant_takes_is_refused():
     with pytest.raises(agefl.InputError, match=message):
         agefl.compare(file, vary={"strategy.options.rat": [0.3, 1]})
     assert not Path("runs").exists()
+
+
+DAMPED = '[strategy]\nname = "DampedAvg"\noptions = { rate = 0.1 }\n'
+
+
+@pytest.mark.parametrize(
+    ("variant", "vary", "expected"),
+    [
+        ('strategy.name = "MIFA"', {}, {}),
+        ('strategy = { name = "FedBuff", options = { buffer = 3 } }', {}, {"buffer": 3}),
+        ("", {"strategy.name": ["MIFA"]}, {}),
+    ],
+)
+def test_one_strategys_options_do_not_reach_another(variant, vary, expected):
+    Path("s.toml").write_text(f"{DAMPED}[variants.baseline]\n{variant}")
+    with pytest.warns(agefl.Note, match="does not get the options .* DampedAvg: rate"):
+        (point,) = points_of(load("s.toml"), vary, 1)
+    assert point.experiment.scenario.strategy.options == expected
+
+
+def test_options_stay_with_their_own_class_an_object_or_a_table_that_names_none():
+    Path("named.toml").write_text(DAMPED)
+    Path("unnamed.toml").write_text("strategy.options.rate = 0.1")
+    for experiment in (
+        load("named.toml", {"strategy.name": "DampedAvg"}),
+        load("named.toml", objects={"strategy.name": FedBuff}),
+        load("unnamed.toml", {"strategy.name": "MIFA"}),
+    ):
+        assert experiment.scenario.strategy.options == {"rate": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "option", "hint"),
+    [
+        ("strategy", "FedBuff", "buffer_size", "did you mean buffer"),
+        ("strategy", "FedAsync", "alpha", "it has rate$"),
+        ("selection", "oldest", "in_flight", "$"),
+    ],
+)
+def test_an_unknown_option_is_named_with_the_known_ones(table, name, option, hint):
+    changes = {table: {"name": name, "options": {option: 1}}, "network.devices": 20}
+    with pytest.raises(agefl.InputError, match=f"{table} {name}: has no option '{option}'.*{hint}"):
+        agefl.run(overrides=changes, progress=False)

@@ -33,14 +33,19 @@ class MIFA(SteppingStrategy):
     Args:
         devices: K.
         rate: The server's step size.
+        damp_delay: Whether to divide the step by the delay. False gives the published rule.
         **options: Those of `FedAvg`.
     """
 
     REBASE = True
 
-    def __init__(self, devices: int, rate: float = 1.0, **options: Any) -> None:
+    def __init__(
+        self, devices: int, rate: float = 1.0, damp_delay: bool = True, **options: Any
+    ) -> None:
         super().__init__(rate, **options)
-        self.changes = DeviceMemory(devices)
+        if not isinstance(damp_delay, bool):
+            raise ValueError(f"damp_delay must be true or false, not {damp_delay!r}")
+        self.changes, self.damp_delay = DeviceMemory(devices), damp_delay
         self.staleness: dict[int, int] = {}
         """Of each device's remembered change when it came, in rounds."""
 
@@ -53,9 +58,10 @@ class MIFA(SteppingStrategy):
             self.changes.replace(metrics["device"], self.change_in(content))
             self.staleness[metrics["device"]] = metrics["staleness"]
         step = self.step_for(len(contents), mean_before)
-        delay = max(_DELAY_FOR_EACH_STALE_ROUND * fmean(self.staleness.values()), 1)
+        delay = _DELAY_FOR_EACH_STALE_ROUND * fmean(self.staleness.values())
+        factor = 1 / max(delay, 1) if self.damp_delay else 1
         self.buffer_shares = [1 / self.changes.devices] * len(contents)
-        return self.moved_by(plus({}, step, 1 / delay)), self.mean_metrics(contents)
+        return self.moved_by(plus({}, step, factor)), self.mean_metrics(contents)
 
     def step_for(self, used: int, mean_before: State) -> State:
         """The step of a round whose `used` changes have just replaced the older ones."""

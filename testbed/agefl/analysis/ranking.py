@@ -13,6 +13,7 @@ from agefl.analysis.metrics import better_sign
 _ROUNDING = 1e-12
 """A lead below this share of the mean is rounding error, however steady it is."""
 _LOWERED_BY_SPENT_BATTERIES = ["cost", "latency_s", "energy_j"]
+_OF_ONE_ROUND = [*_LOWERED_BY_SPENT_BATTERIES, "age_s", "rounds_to_target"]
 
 
 class Ranking(NamedTuple):
@@ -51,12 +52,20 @@ def rank(runs: pd.DataFrame, scores: "pd.Series[float]") -> Ranking:
     return Ranking(leaders, beaten, means[first], seeds)
 
 
+def rounds_differ_in_size(runs: pd.DataFrame) -> bool:
+    """Whether some runs' rounds wait for more devices than others' do."""
+    return "round_size" in runs and runs["round_size"].nunique() > 1
+
+
 def comparable_metrics(runs: pd.DataFrame) -> pd.DataFrame:
-    """The usable metrics by which the runs can be ranked. Spent batteries make rounds cheap."""
+    """The usable metrics by which the runs can be ranked.
+
+    Spent batteries make rounds cheap, and so does waiting for fewer devices.
+    """
     measured = usable_metrics(runs).dropna(axis="columns", how="all")
-    if "lifetime_s" in measured:
-        return measured.drop(columns=_LOWERED_BY_SPENT_BATTERIES, errors="ignore")
-    return measured
+    unfair = _LOWERED_BY_SPENT_BATTERIES if "lifetime_s" in measured else []
+    unfair = _OF_ONE_ROUND if rounds_differ_in_size(runs) else unfair
+    return measured.drop(columns=unfair, errors="ignore")
 
 
 def clear_winners(

@@ -8,7 +8,7 @@ from typing import Any
 from agefl.build.adapters import UserScheduler, UserSelector, UserSelectors, UserSlotScheduler
 from agefl.build.tasks import Timing
 from agefl.scenario.experiment import Experiment
-from agefl.scenario.plugins import find, instance
+from agefl.scenario.plugins import built, find, instance
 from agefl.scenario.schema import FederatedScenario, IIoTScenario
 from agefl.scenario.traces import read_measured
 from agefl_scheduler.policy import load_policy
@@ -98,10 +98,10 @@ def build_selector(
         arguments: list[Any] = [scenario.asked_devices, stream(scenario.seed, "selection")]
         if settings.name == "fedcs":
             arguments += [scenario.scheduler, scenario.scheduler.name == "fixed"]
-        with blame("selection.options", InputError):
-            chooser = selector = SELECTORS[settings.name](*arguments, **settings.options)
+        make = partial(SELECTORS[settings.name], *arguments)
+        chooser = selector = built(make, culprit, settings.options)
     elif settings.options:
-        raise InputError(f"selection.options: {settings.name} takes none")
+        raise InputError(f"selection.options: {settings.name} takes none; set selection.name")
     timing_only = for_training or scenario.timing_only
     if timing_only and (settings.name == "strategy" or getattr(chooser, "needs_training", False)):
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Any
 
 from agefl.execution.dispatch import check
 from agefl.scenario.experiment import Experiment
-from agefl.scenario.plugins import find, importable, is_built
+from agefl.scenario.plugins import UNKNOWN_OPTION, find, importable, is_built
 from agefl.scenario.values import dotted
 from agefl_scheduler.rounds.selector_names import SELECTORS
 from agefl_sim.errors import InputError
@@ -18,9 +18,8 @@ _METHODS = {
     "selection": ("select",),
     "compression": ("compress",),
 }
-"""The tables that have `options`, each with the methods by which its plug-ins are known."""
+"""For each table with `options`, the methods by which its plug-ins are known."""
 _OPTION = re.compile(rf"(?P<table>{'|'.join(_METHODS)})\.options\.(?P<name>[^.]+)(?P<inner>\..+)?")
-_REFUSED_KEYWORD = re.compile(r"unexpected keyword argument '(.*?)'")
 
 
 def options_not_taken(experiment: Experiment, keys: Iterable[str]) -> set[str]:
@@ -90,6 +89,6 @@ def _refused(experiment: Experiment, keys: set[str]) -> set[str]:
     try:
         check(experiment)
     except InputError as error:
-        if keyword := _REFUSED_KEYWORD.search(str(error)):
+        if keyword := UNKNOWN_OPTION.search(str(error)):
             return {key for key in keys if f".options.{keyword[1]}." in f"{key}."}
     return set()

@@ -91,6 +91,7 @@ class RunRecorder(Stateful):
             "timing_only": scenario.timing_only,
             "scheduler": "script" if scenario.script else scenario.scheduler.name,
             "ended_by": self.ended_by,
+            "round_size": min(scenario.selected_devices, scenario.network.close_after or math.inf),
             **self.tables.finish(fleet, samples, accuracies),
         }
         untrained = dict.fromkeys(("accuracy", "loss", "model_sha256"))

@@ -78,7 +78,10 @@ class TrainingState(Stateful, ABC):
     def fault_in_the_model(self) -> str | None:
         """How the final model shows that it was never trained, or diverged, if it does."""
         if not self.was_aggregated:
-            return "the strategy declined to aggregate in every round; it may need more updates"
+            return (
+                "the strategy declined to aggregate in every round; it may need more updates "
+                "than it got, as FedBuff does to fill strategy.options.buffer"
+            )
         return None
 
     def finish(self, folder: Path) -> Summary:

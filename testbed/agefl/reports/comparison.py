@@ -15,8 +15,8 @@ from agefl.analysis.sweep_layout import SweepLayout
 from agefl.reports.chart import Chart
 from agefl.reports.error_bars import against_setting, in_rows
 from agefl.reports.formatting import first_of
-from agefl.reports.headings import described, in_a_sentence, name_and_unit
-from agefl.reports.means_tables import differences_table, means_table
+from agefl.reports.headings import described, in_a_sentence, name_and_unit, with_target
+from agefl.reports.means_tables import differences_table, means_table, shared_reference
 from agefl.reports.over_seeds import curves_caption, draw_curve, seeds_caption
 from agefl.reports.page import Page
 from agefl.reports.style import MAX_LINES
@@ -76,7 +76,9 @@ def add_tables(page: Page, results: Results, topic: str) -> None:
         caption += " A variant that does not take a varied option is repeated in each group."
     page.table(topic, f"{title}: means", caption, table)
     if len(results.differences):
-        caption = f"Each minus its reference, seed by seed. {intervals}"
+        caption = (
+            f"Each minus {shared_reference(results) or 'its reference'}, seed by seed. {intervals}"
+        )
         table = differences_table(results, metrics)
         page.table(f"{topic}-differences", f"{title}: paired differences", caption, table)
 
@@ -92,6 +94,14 @@ def _target(results: Results) -> str:
         f" The target is an accuracy of {results.summary['target_accuracy']:g} at a test; time "
         "and energy are means over only the runs that reached it."
     )
+
+
+def _name_the_target(chart: Chart, results: Results, metric: str) -> None:
+    target = results.summary["target_accuracy"]
+    if chart.rows:
+        chart.x_label = with_target(chart.x_label, metric, target)
+    else:
+        chart.y_label = with_target(chart.y_label, metric, target)
 
 
 def _add_means(page: Page, results: Results, layout: SweepLayout, metric: str) -> None:
@@ -112,6 +122,7 @@ def _add_means(page: Page, results: Results, layout: SweepLayout, metric: str) -
         caption += first_of(_MAX_ROWS, len(values), "variants")
         values = values.head(_MAX_ROWS)
         chart = in_rows(values, [described(layout.settings[k]) for k in values.index], metric, band)
+    _name_the_target(chart, results, metric)
     # A learning curve has the name of its metric.
     is_a_curve_too = metric in ("accuracy", "loss") or metric.startswith(OWN_PREFIX)
     page.figure(f"final-{metric}" if is_a_curve_too else metric, title, caption, chart)
@@ -125,13 +136,13 @@ def _add_differences(page: Page, results: Results, layout: SweepLayout, metric: 
     if paired.isna().all(axis=None):
         return
     names = [described(layout.settings[label]) for label in pairs["label"]]
-    reference = "its reference in the table below"
-    if pairs["reference"].nunique() == 1:
-        reference = f'"{described(layout.settings[pairs["reference"].iloc[0]])}"'
-    caption = f"Each minus {reference}, seed by seed. "
+    reference = shared_reference(results)
+    caption = f"Each minus {reference or 'its reference in the table below'}, seed by seed. "
     caption += seeds_caption(results.summary["seeds"], band, "bars") + notice
     title = f"{name_and_unit(metric)[0]}: paired differences"
     chart = in_rows(paired, names, metric, band, is_difference=True)
+    _name_the_target(chart, results, metric)
+    chart.x_label += f" from {reference}" if reference else ""
     page.figure(f"{metric}-differences", title, caption, chart)
 
 

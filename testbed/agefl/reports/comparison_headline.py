@@ -7,7 +7,8 @@ import pandas as pd
 
 from agefl.analysis.comparison_tables import usable_metrics
 from agefl.analysis.metrics import better_sign
-from agefl.analysis.ranking import comparable_metrics, identical_values, rank
+from agefl.analysis.ranking import comparable_metrics, identical_values, rank, rounds_differ_in_size
+from agefl.analysis.sweep_layout import SweepLayout
 from agefl.results import Results
 
 _RANKED_BY = {"accuracy": ".2%", "loss": ".4g", "utility": "z.2f", "cost": ".3f"}
@@ -15,6 +16,7 @@ _RANKED_BY = {"accuracy": ".2%", "loss": ".4g", "utility": "z.2f", "cost": ".3f"
 _IN_A_RACE = {"time_to_target_s": ".4g"}
 """Comes first where runs stop at an accuracy, since they then all end at about the same one."""
 _NAMES_LISTED = 4
+_GROUPS_RANKED = 4
 
 
 def reproduction_headline(results: Results) -> list[str]:
@@ -39,13 +41,34 @@ def comparison_headline(results: Results) -> list[str]:
         "gave identical results in every run."
         for key, values in identical_values(runs, ["variant", *summary["varied"]])
     ]
-    return [*_ranking(runs, summary["seeds"]), *identical, *_about_the_runs(results)]
+    groups = _fair_groups(SweepLayout(runs, summary["varied"]))
+    verdicts = [
+        sentence
+        for labels in groups[:_GROUPS_RANKED]
+        for sentence in _ranking(runs[runs["label"].isin(labels)], summary["seeds"])
+    ]
+    if len(groups) > _GROUPS_RANKED:
+        verdicts.append(f"The report's tables rank all {len(groups):,} groups of rivals.")
+    return [*dict.fromkeys(verdicts), *identical, *_about_the_runs(results)]
+
+
+def _fair_groups(layout: SweepLayout) -> list[list[str]]:
+    """The labels that met the same conditions. A plug-in's own options are no condition."""
+    rivals = layout.rivals()
+    if all(".options." in key for key in rivals[0][0]):
+        return [list(layout.settings)]
+    return [labels for _, labels in rivals]
 
 
 def _ranking(runs: pd.DataFrame, seeds_run: int) -> Iterator[str]:
     measured = comparable_metrics(runs)
     if "lifetime_s" in measured:
         yield "Batteries were spent, which lowers the cost: compare accuracy and lifetime_s."
+    if rounds_differ_in_size(runs):
+        yield (
+            "Some rounds wait for more devices than others, so a round's cost, age, energy and "
+            "latency do not compare: use fleet_age_s, or the time and energy to a target."
+        )
     is_a_race = "ended_by" in runs and (runs["ended_by"] == "stop_at_accuracy").any()
     formats = _IN_A_RACE | _RANKED_BY if is_a_race else _RANKED_BY
     if not (metric := next((name for name in formats if name in measured), None)):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agefl.analysis.comparison_tables import OWN_PREFIX
+from agefl.analysis.metrics import METRICS
 from agefl.reports.formatting import SETTING_DIGITS, power_for
 from agefl.runfolder.metric_columns import TRAIN_PREFIX
 
@@ -50,6 +51,7 @@ _UNIT_SUFFIXES = {
     "_age_slots": "slots",
 }
 _ACRONYMS = {"aoi": "AoI", "cpu": "CPU", "snr": "SNR"}
+_PEOPLE = ("Dirichlet", "Jain", "Rician")
 _PREFIXES = {-12: "p", -9: "n", -6: "µ", -3: "m", 3: "k", 6: "M", 9: "G"}
 _TAKE_A_PREFIX = ("Hz", "bit/s", "J", "W")
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -76,6 +78,12 @@ def name_and_unit(column: str, power: int = 0) -> tuple[str, str]:
     return name, f"{times_ten_to(power)} {unit}".strip()
 
 
+def with_target(text: str, metric: str, accuracy: float) -> str:
+    """A metric's heading that says what the target is, such as "Time to 90% (s)"."""
+    is_about_it = metric in METRICS and "_target" in metric
+    return text.replace("target", f"{100 * accuracy:g}%") if is_about_it else text
+
+
 def times_ten_to(power: int) -> str:
     """Such as "×10⁶", or nothing for 0."""
     return f"×10{str(power).translate(_SUPERSCRIPTS)}" if power else ""
@@ -83,7 +91,7 @@ def times_ten_to(power: int) -> str:
 
 def in_a_sentence(text: str) -> str:
     """A heading without its first capital, unless that starts an acronym or a name."""
-    return text if text.startswith((*_ACRONYMS.values(), "Jain")) else text[:1].lower() + text[1:]
+    return text if text.startswith((*_ACRONYMS.values(), *_PEOPLE)) else text[:1].lower() + text[1:]
 
 
 def shown_value(value: Any) -> str:

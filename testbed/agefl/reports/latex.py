@@ -2,6 +2,7 @@
 
 import textwrap
 import unicodedata
+from collections.abc import Sequence
 
 from agefl.reports.formatting import first_of
 from agefl.reports.table import MAX_ROWS, Column, Table
@@ -38,8 +39,15 @@ def to_latex(table: Table) -> str:
             lines.append(r"\midrule")
         lines.append(" & ".join(_cell(column, row) for column in columns) + r" \\")
     if notice := first_of(MAX_ROWS, table.total_rows, "rows").strip():
-        lines.append(rf"\multicolumn{{{len(columns)}}}{{l}}{{{notice}}} \\")
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+        lines.append(_across(columns, notice))
+    lines.append(r"\bottomrule")
+    if table.footer:
+        lines.append(_across(columns, table.footer))
+    return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def _across(columns: Sequence[Column], text: str) -> str:
+    return rf"\multicolumn{{{len(columns)}}}{{l}}{{{_escaped(text)}}} \\"
 
 
 def _escaped(text: str) -> str:

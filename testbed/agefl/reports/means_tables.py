@@ -11,7 +11,7 @@ import pandas as pd
 from agefl.analysis.metrics import ANY_NUMBER, table_limits
 from agefl.analysis.ranking import clear_winners
 from agefl.analysis.sweep_layout import SweepLayout
-from agefl.reports.headings import described, heading
+from agefl.reports.headings import described, heading, with_target
 from agefl.reports.table import MAX_ROWS, Column, Table, cut_off
 from agefl.results import Results
 
@@ -38,7 +38,7 @@ def means_table(results: Results, metrics: Sequence[str]) -> Table:
         if start < MAX_ROWS:
             for metric, label in clear_winners(runs, rivals, metrics).items():
                 bold[metric].append(start + rivals.index(label))
-    means = _mean_columns(results.means, metrics, labels, seeds_run)
+    means = _mean_columns(results, results.means, metrics, labels)
     columns += [replace(column, bold=bold[column.name]) for column in means]
     values = _with_margins(results.means, metrics, seeds_run)
     if bounds := _bound_column(runs, labels):
@@ -60,9 +60,18 @@ def differences_table(results: Results, metrics: Sequence[str]) -> Table:
     ]
     own = pd.DataFrame([settings[label] for label in labels])
     columns = [Column.of(str(key), own[key], is_setting=True) for key in own]
-    columns.append(Column("reference", "Reference", references))
-    means = _mean_columns(differences, metrics, labels, seeds_run)
-    return Table(values, columns + [c.headed(f"Δ {c.heading}") for c in means], len(values))
+    if not (reference := shared_reference(results)):
+        columns.append(Column("reference", "Reference", references))
+    means = _mean_columns(results, differences, metrics, labels)
+    columns += [column.headed(f"Δ {column.heading}") for column in means]
+    return Table(values, columns, len(values), footer=reference and f"Δ: each minus {reference}.")
+
+
+def shared_reference(results: Results) -> str:
+    """What all differences are taken from, in words; nothing if they have several references."""
+    first, *others = results.differences["reference"].unique()
+    settings = SweepLayout(results.results, results.summary["varied"]).settings
+    return "" if others else described(settings[first])
 
 
 def claims_table(results: Results) -> Table:
@@ -97,25 +106,27 @@ def terminal_table(results: Results) -> Table | None:
     labels = means["label"].unique().tolist()
     shown = labels[:MAX_ROWS]
     metrics = [metric for metric in _TERMINAL_METRICS if metric in set(means["figure"])]
-    columns = _mean_columns(means, metrics, shown, results.summary["seeds"])
+    columns = _mean_columns(results, means, metrics, shown)
     columns = [Column("label", "Label", shown), *columns, *_bound_column(runs, shown)]
     return Table(means, columns, len(labels))
 
 
 def _mean_columns(
-    statistics: pd.DataFrame, metrics: Sequence[str], labels: list[str], seeds_run: int
+    results: Results, statistics: pd.DataFrame, metrics: Sequence[str], labels: list[str]
 ) -> list[Column]:
     """A column for each metric of `means.csv` or `differences.csv`, with a row for each label."""
     by_metric = statistics.set_index("label").groupby("figure")
-    return [
+    columns = [
         Column.of_means(
             metric,
             by_metric.get_group(metric).loc[labels],
-            seeds_run,
+            results.summary["seeds"],
             table_limits(metric, of_difference="reference" in statistics),
         )
         for metric in metrics
     ]
+    target = results.summary["target_accuracy"]
+    return [each.headed(with_target(each.heading, each.name, target)) for each in columns]
 
 
 def _bound_column(runs: pd.DataFrame, labels: list[str]) -> list[Column]:

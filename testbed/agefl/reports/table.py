@@ -75,12 +75,14 @@ class Table:
         columns: What is shown.
         total_rows: The rows that `columns` would have with no limit.
         group_starts: The rows that have a rule above them.
+        footer: What a reader must know where the table stands without its caption.
     """
 
     values: pd.DataFrame
     columns: Sequence[Column]
     total_rows: int
     group_starts: Collection[int] = ()
+    footer: str = ""
 
     @classmethod
     def of(cls, values: pd.DataFrame, **meanings: str) -> Self:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -14,7 +15,7 @@ from agefl.scenario.modules import Module, own_modules
 from agefl.scenario.schema import FederatedScenario, IIoTScenario, Scenario
 from agefl.scenario.values import Values, changed, dotted, parse_toml, read_text, user_path
 from agefl_scheduler.settings import PPOSettings, SDDQNSettings
-from agefl_sim.errors import InputError
+from agefl_sim.errors import InputError, Note
 from agefl_sim.settings import suggest
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
@@ -27,6 +28,7 @@ PLUGIN_KEYS = (
     *("strategy.options.strategy.name", "compression.name"),
     *(f"learning.{part}" for part in LEARNING_PARTS),
 )
+TABLES_WITH_OPTIONS = ("strategy", "scheduler", "selection", "compression")
 OBJECT_PREFIX = "object "
 """Starts the stored name of a plug-in that was passed from Python, and that no name can rebuild."""
 _SIGNS_OF_AN_OUTPUT_FOLDER = (
@@ -108,6 +110,9 @@ class Experiment:
         values = changed(self.values, changes)
         if _preset_of(values) != _preset_of(self.values):
             values = changed(_without_preset_values(self.values), changes)
+        for table in TABLES_WITH_OPTIONS:
+            if self._gives_way_in(table, values):
+                values = _with_only_new_options(table, self.values, values, changes)
         kept, before, after = dict(self.kept), dotted(self.values), dotted(values)
         for key, causes in self.kept.items():
             if after.get(key) != before.get(key):
@@ -129,6 +134,13 @@ class Experiment:
         if checked and experiment.app:
             experiment.app.run_config(values["app"].get("config", {}))
         return experiment
+
+    def _gives_way_in(self, table: str, values: Values) -> bool:
+        """Whether `values` name another plug-in than a table did. An object takes its place."""
+        key = f"{table}.name"
+        old, new = dotted(self.values).get(key), dotted(values).get(key)
+        is_an_object = key in self.objects and new == _name_of(self.objects[key])
+        return None not in (old, new) and old != new and not is_an_object
 
 
 def load(
@@ -155,6 +167,21 @@ def load(
     names = {key: _name_of(value) for key, value in objects.items()}
     experiment = Experiment(values, tuple(folders), objects, own_file, kept)
     return experiment.with_changes({**(overrides or {}), **names})
+
+
+def _with_only_new_options(
+    table: str, before: Values, after: Values, changes: Mapping[str, Any]
+) -> Values:
+    """One class's options must not reach another: a baseline would run at a rate not its own."""
+    given = changed({}, changes).get(table, {}).get("options", {})
+    options = after[table].get("options")
+    if not isinstance(options, dict) or options == given:
+        return after
+    if left_out := dotted(options).keys() - dotted(given).keys():
+        note = f"the {table} {after[table]['name']} does not get the options that were given to "
+        note += f"{before[table]['name']}: {', '.join(sorted(left_out))}"
+        warnings.warn(note, Note, stacklevel=1)
+    return after | {table: after[table] | {"options": given}}
 
 
 def _preset_of(values: Values) -> Any:

@@ -91,7 +91,8 @@ def _why_ineffective(
     """The reason that a value is ineffective in all the runs that have it."""
     reason = if_replaced
     for run in runs:
-        if run.settings.get(key) == value and not (reason := run.why_ineffective(key)):
+        has_it = run.settings.get(key) == value or repr(run.settings.get(key)) == repr(value)  # NaN
+        if has_it and not (reason := run.why_ineffective(key)):
             return None
     return reason
 

@@ -1,9 +1,11 @@
 """Loading the code that a scenario names as `module:Name`."""
 
 import importlib
+import inspect
+import re
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from importlib.abc import MetaPathFinder, SourceLoader
@@ -16,6 +18,10 @@ from agefl.scenario.modules import Module, is_installed
 from agefl_sim.errors import InputError, Note, blame
 from agefl_sim.seeds import derive, seed_globals
 from agefl_sim.settings import suggest
+
+_REFUSED_KEYWORD = re.compile(r"unexpected keyword argument '(.*?)'")
+UNKNOWN_OPTION = re.compile(r"has no option '(.*?)'")
+"""Finds the option in an error from `built`."""
 
 
 def find(experiment: Experiment, key: str, name: str, built_in: Collection[str]) -> Any:
@@ -44,10 +50,23 @@ def is_built(plugin: Any, method: str) -> bool:
     return hasattr(plugin, method) and not isinstance(plugin, type)
 
 
+def built(make: Callable[..., Any], culprit: str, options: dict[str, Any]) -> Any:
+    """What a class or a function gives for some options, or an error that names a wrong one."""
+    with blame(culprit, InputError):
+        try:
+            return make(**options)
+        except TypeError as error:
+            if not (keyword := _REFUSED_KEYWORD.search(str(error))) or keyword[1] not in options:
+                raise
+    arguments = inspect.signature(make).parameters.values()
+    names = [each.name for each in arguments if each.default is not each.empty]
+    hint = suggest(keyword[1], names) or (f"; it has {', '.join(names)}" if names else "")
+    raise InputError(f"{culprit}: has no option '{keyword[1]}'{hint}")
+
+
 def instance(plugin: Any, culprit: str, method: str, options: dict[str, Any]) -> Any:
     """An object with `method`: the plug-in itself, or what calling it with `options` gives."""
-    with blame(culprit, InputError):
-        made = plugin if is_built(plugin, method) else plugin(**options)
+    made = plugin if is_built(plugin, method) else built(plugin, culprit, options)
     if made is plugin and options and OBJECT_PREFIX not in culprit:
         raise InputError(
             f"{culprit}: is already built, so {', '.join(options)} has no effect on it"
