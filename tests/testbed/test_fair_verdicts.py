@@ -40,7 +40,9 @@ def test_a_summary_says_how_many_devices_a_round_waits_for(changes, size):
 def test_variants_are_ranked_only_under_the_same_conditions(key, winners):
     costs = {("A", 1): 5, ("A", 2): 3, ("B", 1): 7, ("B", 2): 1}
     results = made_up_comparison("out", {at: runs_at(cost) for at, cost in costs.items()}, key)
-    best = [line for line in comparison_headline(results) if line.startswith("Best")]
+    headline = comparison_headline(results)
+    best = [line for line in headline if line.startswith("Best")]
+    assert sum("excludes zero" in line for line in headline) == len(winners)
     assert [line.split(": ")[1].split(", with")[0] for line in best] == winners
 
 

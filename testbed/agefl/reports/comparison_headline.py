@@ -41,15 +41,14 @@ def comparison_headline(results: Results) -> list[str]:
         "gave identical results in every run."
         for key, values in identical_values(runs, ["variant", *summary["varied"]])
     ]
-    groups = _fair_groups(SweepLayout(runs, summary["varied"]))
-    verdicts = [
-        sentence
-        for labels in groups[:_GROUPS_RANKED]
-        for sentence in _ranking(runs[runs["label"].isin(labels)], summary["seeds"])
-    ]
-    if len(groups) > _GROUPS_RANKED:
-        verdicts.append(f"The report's tables rank all {len(groups):,} groups of rivals.")
-    return [*dict.fromkeys(verdicts), *identical, *_about_the_runs(results)]
+    layout = SweepLayout(runs, summary["varied"])
+    groups = [runs[runs["label"].isin(labels)] for labels in _fair_groups(layout)]
+    ranked = groups[:_GROUPS_RANKED]
+    caveats = dict.fromkeys(sentence for group in ranked for sentence in _caveats(group))
+    verdicts = [sentence for group in ranked for sentence in _ranking(group, summary["seeds"])]
+    if len(groups) > len(ranked):
+        verdicts.append(f"The report's tables mark any winner at all {len(groups):,} settings.")
+    return [*caveats, *verdicts, *identical, *_about_the_runs(results)]
 
 
 def _fair_groups(layout: SweepLayout) -> list[list[str]]:
@@ -60,15 +59,18 @@ def _fair_groups(layout: SweepLayout) -> list[list[str]]:
     return [labels for _, labels in rivals]
 
 
-def _ranking(runs: pd.DataFrame, seeds_run: int) -> Iterator[str]:
-    measured = comparable_metrics(runs)
-    if "lifetime_s" in measured:
+def _caveats(runs: pd.DataFrame) -> Iterator[str]:
+    if "lifetime_s" in comparable_metrics(runs):
         yield "Batteries were spent, which lowers the cost: compare accuracy and lifetime_s."
     if rounds_differ_in_size(runs):
         yield (
             "Some rounds wait for more devices than others, so a round's cost, age, energy and "
             "latency do not compare: use fleet_age_s, or the time and energy to a target."
         )
+
+
+def _ranking(runs: pd.DataFrame, seeds_run: int) -> Iterator[str]:
+    measured = comparable_metrics(runs)
     is_a_race = "ended_by" in runs and (runs["ended_by"] == "stop_at_accuracy").any()
     formats = _IN_A_RACE | _RANKED_BY if is_a_race else _RANKED_BY
     if not (metric := next((name for name in formats if name in measured), None)):
