@@ -41,9 +41,8 @@ def comparison_headline(results: Results) -> list[str]:
         "gave identical results in every run."
         for key, values in identical_values(runs, ["variant", *summary["varied"]])
     ]
-    layout = SweepLayout(runs, summary["varied"])
-    groups = [runs[runs["label"].isin(labels)] for labels in _fair_groups(layout)]
-    ranked = groups[:_GROUPS_RANKED]
+    groups = _fair_groups(SweepLayout(runs, summary["varied"]))
+    ranked = [runs[runs["label"].isin(labels)] for labels in groups[:_GROUPS_RANKED]]
     caveats = dict.fromkeys(sentence for group in ranked for sentence in _caveats(group))
     verdicts = [sentence for group in ranked for sentence in _ranking(group, summary["seeds"])]
     if len(groups) > len(ranked):

@@ -110,10 +110,11 @@ class Experiment:
         values = changed(self.values, changes)
         if _preset_of(values) != _preset_of(self.values):
             values = changed(_without_preset_values(self.values), changes)
-        for table in TABLES_WITH_OPTIONS:
-            if self._gives_way_in(table, values):
-                values = _with_only_new_options(table, self.values, values, changes)
         kept, before, after = dict(self.kept), dotted(self.values), dotted(values)
+        for table in TABLES_WITH_OPTIONS:
+            if self._names_another_plugin(f"{table}.name", before, after):
+                values = _with_only_new_options(table, self.values, values, changes)
+                after = dotted(values)
         for key, causes in self.kept.items():
             if after.get(key) != before.get(key):
                 del kept[key]
@@ -135,10 +136,9 @@ class Experiment:
             experiment.app.run_config(values["app"].get("config", {}))
         return experiment
 
-    def _gives_way_in(self, table: str, values: Values) -> bool:
-        """Whether `values` name another plug-in than a table did. An object takes its place."""
-        key = f"{table}.name"
-        old, new = dotted(self.values).get(key), dotted(values).get(key)
+    def _names_another_plugin(self, key: str, before: Values, after: Values) -> bool:
+        """Whether a dotted key's name has changed. An object only stands in for the old one."""
+        old, new = before.get(key), after.get(key)
         is_an_object = key in self.objects and new == _name_of(self.objects[key])
         return None not in (old, new) and old != new and not is_an_object
 
