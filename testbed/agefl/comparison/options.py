@@ -6,20 +6,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from agefl.execution.dispatch import check
-from agefl.scenario.experiment import Experiment
+from agefl.scenario.experiment import TABLES_WITH_OPTIONS, Experiment
 from agefl.scenario.plugins import UNKNOWN_OPTION, find, importable, is_built
 from agefl.scenario.values import dotted
 from agefl_scheduler.rounds.selector_names import SELECTORS
 from agefl_sim.errors import InputError
 
-_METHODS = {
-    "strategy": ("aggregate_train",),
-    "scheduler": ("decide", "choose"),
-    "selection": ("select",),
-    "compression": ("compress",),
-}
-"""For each table with `options`, the methods by which its plug-ins are known."""
-_OPTION = re.compile(rf"(?P<table>{'|'.join(_METHODS)})\.options\.(?P<name>[^.]+)(?P<inner>\..+)?")
+_OPTION = re.compile(
+    rf"(?P<table>{'|'.join(TABLES_WITH_OPTIONS)})\.options\.(?P<name>[^.]+)(?P<inner>\..+)?"
+)
 
 
 def options_not_taken(experiment: Experiment, keys: Iterable[str]) -> set[str]:
@@ -71,7 +66,7 @@ def _arguments(experiment: Experiment, table: str) -> Mapping[str, inspect.Param
         return inspect.signature(maker).parameters if maker else {}
     with importable(experiment):
         plugin = find(experiment, f"{table}.name", name, ())
-        if any(is_built(plugin, method) for method in _METHODS[table]) or not callable(plugin):
+        if is_built(plugin, *TABLES_WITH_OPTIONS[table]) or not callable(plugin):
             return {}
         return inspect.signature(plugin).parameters
 

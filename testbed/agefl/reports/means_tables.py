@@ -53,14 +53,14 @@ def differences_table(results: Results, metrics: Sequence[str]) -> Table:
     values = _with_margins(differences, metrics, seeds_run)
     shown = values.head(MAX_ROWS)
     labels = shown["label"].tolist()
-    references = [
-        described({k: v for k, v in settings[other].items() if v != settings[label].get(k)})
-        or other
-        for label, other in zip(labels, shown["reference"], strict=True)
-    ]
     own = pd.DataFrame([settings[label] for label in labels])
     columns = [Column.of(str(key), own[key], is_setting=True) for key in own]
     if not (reference := shared_reference(results)):
+        references = [
+            described({k: v for k, v in settings[other].items() if v != settings[label].get(k)})
+            or other
+            for label, other in zip(labels, shown["reference"], strict=True)
+        ]
         columns.append(Column("reference", "Reference", references))
     means = _mean_columns(results, differences, metrics, labels)
     columns += [column.headed(f"Δ {column.heading}") for column in means]

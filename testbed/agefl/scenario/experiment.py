@@ -28,7 +28,13 @@ PLUGIN_KEYS = (
     *("strategy.options.strategy.name", "compression.name"),
     *(f"learning.{part}" for part in LEARNING_PARTS),
 )
-TABLES_WITH_OPTIONS = ("strategy", "scheduler", "selection", "compression")
+TABLES_WITH_OPTIONS = {
+    "strategy": ("aggregate_train",),
+    "scheduler": ("decide", "choose"),
+    "selection": ("select",),
+    "compression": ("compress",),
+}
+"""Each table that has `options`, with the methods by which its plug-ins are known."""
 OBJECT_PREFIX = "object "
 """Starts the stored name of a plug-in that was passed from Python, and that no name can rebuild."""
 _SIGNS_OF_AN_OUTPUT_FOLDER = (

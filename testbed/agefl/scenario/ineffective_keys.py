@@ -11,7 +11,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from agefl.scenario.experiment import Experiment
+from agefl.scenario.experiment import TABLES_WITH_OPTIONS, Experiment
+from agefl.scenario.plugins import is_built
 from agefl.scenario.schema import ONLY_FOR_RUNS, FederatedScenario, IIoTScenario, Scenario
 from agefl.scenario.values import Values, changed, dotted
 from agefl_client.settings import TORCHVISION_CLASSES, Learning
@@ -269,14 +270,8 @@ def _compression_reasons(scenario: FederatedScenario, trains_a_policy: bool) -> 
 
 
 def _object_reasons(objects: Mapping[str, Any]) -> Reasons:
-    for table, method in (
-        ("scheduler", "decide choose"),
-        ("selection", "select"),
-        ("strategy", "aggregate_train"),
-        ("compression", "compress"),
-    ):
-        plugin = objects.get(f"{table}.name")
-        if not isinstance(plugin, type) and any(hasattr(plugin, name) for name in method.split()):
+    for table, methods in TABLES_WITH_OPTIONS.items():
+        if is_built(objects.get(f"{table}.name"), *methods):
             reason = f"on an object that is already built; let {table}.name be its class"
             yield f"{table}.options.* {table}.count", reason
 

@@ -45,9 +45,9 @@ def find(experiment: Experiment, key: str, name: str, built_in: Collection[str])
         return reduce(getattr, attribute.split("."), imported)
 
 
-def is_built(plugin: Any, method: str) -> bool:
-    """Whether a plug-in is an object with `method`, and no class or function that makes one."""
-    return hasattr(plugin, method) and not isinstance(plugin, type)
+def is_built(plugin: Any, *methods: str) -> bool:
+    """Whether a plug-in is an object with one of `methods`, and not the class that makes one."""
+    return any(hasattr(plugin, method) for method in methods) and not isinstance(plugin, type)
 
 
 def built(make: Callable[..., Any], culprit: str, options: dict[str, Any]) -> Any:
