@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored still opens, and runs as it did."""
+"""What each release stored still opens, and runs as it did."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import agefl
+from agefl.execution.dispatch import execute
 from agefl.scenario.bundle import pack
 from agefl.scenario.experiment import load
 from agefl.training.agents import agent_for
@@ -16,25 +17,44 @@ from agefl_sim.errors import Note
 from agefl_sim.rounds.features import V0_FEATURES
 from tests.support import ROOT, played, same_results
 
-STORED = ROOT / "tests" / "stored" / "format-1"
-THREE_EPOCHS = STORED / "three-epochs" / "scenario.toml"
+FORMAT_1, FORMAT_2 = (ROOT / "tests" / "stored" / f"format-{number}" for number in (1, 2))
+THREE_EPOCHS = FORMAT_1 / "three-epochs" / "scenario.toml"
 pytestmark = pytest.mark.filterwarnings("ignore::agefl_sim.errors.Note")
+in_each_format = pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2], ids=["1", "2"])
 
 
+@in_each_format
 @pytest.mark.parametrize("name", ["run", "iiot-run", "ppo", "sddqn"])
-def test_a_stored_folder_of_format_1_opens(name):
-    results = agefl.report(shutil.copytree(STORED / name, name))
-    assert results.summary["format"] == 1 and (results.folder / "report.html").exists()
+def test_a_stored_folder_opens(stored, name):
+    results = agefl.report(shutil.copytree(stored / name, name))
+    assert f"format-{results.summary['format']}" == stored.name
+    assert (results.folder / "report.html").exists()
 
 
+@in_each_format
 @pytest.mark.parametrize(
     ("name", "policy", "metric"), [("run", "ppo", "cost"), ("iiot-run", "sddqn", "utility")]
 )
-def test_a_stored_scenario_and_policy_give_their_stored_results(name, policy, metric):
-    again = played({"scheduler.policy": STORED / policy}, STORED / name / "scenario.toml")
+def test_a_stored_scenario_and_policy_give_their_stored_results(stored, name, policy, metric):
+    again = played({"scheduler.policy": stored / policy}, stored / name / "scenario.toml")
     assert again.summary[metric] == pytest.approx(
-        agefl.Results(STORED / name).summary[metric], rel=1e-4
+        agefl.Results(stored / name).summary[metric], rel=1e-4
     )
+
+
+def test_a_stored_comparison_opens():
+    results = agefl.report(shutil.copytree(FORMAT_2 / "comparison", "comparison"))
+    drawn = pd.read_csv(results.folder / "tables" / "cost.csv")
+    runs = pd.read_csv(FORMAT_2 / "comparison" / "results.csv")
+    assert drawn["cost"].tolist() == pytest.approx(runs.groupby("label")["cost"].mean().tolist())
+
+
+def test_a_stored_checkpoint_resumes_after_its_third_round():
+    folder, rounds_played = Path(shutil.copytree(FORMAT_2 / "unfinished", "old")), []
+    scenario = FORMAT_2 / "unfinished" / "scenario.toml"
+    execute(load(scenario), folder, lambda done, note: rounds_played.append(note), 1)
+    assert len(rounds_played) == 3
+    pd.testing.assert_frame_equal(agefl.Results(folder).updates, played({}, scenario).updates)
 
 
 def test_an_old_scenario_keeps_its_cycles_and_its_strategys_defaults():
@@ -64,14 +84,14 @@ def test_a_users_own_file_is_not_migrated(recwarn):
 
 
 def test_an_unfinished_old_run_is_completed_from_its_beginning():
-    shutil.copytree(STORED / "unfinished", "old")
+    shutil.copytree(FORMAT_1 / "unfinished", "old")
     with pytest.warns(Note, match="starts from its beginning"):
         agefl.run(out="old", resume=True, progress=False)
-    assert same_results("old", played({}, STORED / "unfinished" / "scenario.toml").folder)
+    assert same_results("old", played({}, FORMAT_1 / "unfinished" / "scenario.toml").folder)
 
 
 def test_a_newer_format_is_refused():
-    summary = Path(shutil.copytree(STORED / "run", "run"), "summary.json")
+    summary = Path(shutil.copytree(FORMAT_1 / "run", "run"), "summary.json")
     summary.write_text(json.dumps(json.loads(summary.read_text()) | {"format": 3}))
     Path("s.toml").write_bytes(pack(load("demo"))["scenario.toml"].replace(b"= 2", b"= 3", 1))
     for attempt in (lambda: agefl.report("run"), lambda: load("s.toml")):
