@@ -65,6 +65,7 @@ def test_a_partition_that_cannot_be_right_is_refused(owners, function, message):
         _ = task.partitions
 
 
+@pytest.mark.slow
 def test_a_device_is_tested_on_its_own_test_samples_or_else_on_its_own_classes():
     def always_class_0(model, inputs, labels, config):
         model.load_state_dict({"weight": torch.zeros(3, 8), "bias": torch.eye(3)[0]})

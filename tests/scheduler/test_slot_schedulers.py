@@ -28,6 +28,7 @@ def test_the_baselines_give_the_reference_metrics(name, utility, aoi, violations
     assert (measured["aoi"], measured["violations"]) == pytest.approx((aoi, violations), rel=0.03)
 
 
+@pytest.mark.slow
 def test_the_relaxed_problem_gives_the_reference_bound_and_index():
     relaxation = relax(Cell())
     assert relaxation.bound == pytest.approx(14.45, abs=0.02)
@@ -48,6 +49,7 @@ def test_index_refuses_a_large_cell_with_the_reason():
         Cell(devices=10, channels=4, arrival_rate=[0.3, 1.4] * 5, max_age_slots=7),
     ],
 )
+@pytest.mark.slow
 def test_the_shipped_policy_beats_the_strong_baselines(cell):
     best = max(
         means(BASELINES[name](), cell, 500)["utility"] for name in ("max-rate", "max-weight")

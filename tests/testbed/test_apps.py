@@ -286,6 +286,7 @@ def test_one_seed_gives_one_hash_and_clients_take_turns():
     assert runs[0].summary["model_sha256"] != runs[2].summary["model_sha256"]
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_the_code_that_it_started_with_and_its_data(monkeypatch):
     monkeypatch.setattr(checkpoint, "MIN_INTERVAL_S", 0)
     monkeypatch.setattr(checkpoint, "MAX_SHARE_OF_TIME", 1e9)
@@ -333,6 +334,7 @@ def test_a_run_folder_repeats_its_run_when_the_app_is_gone():
     assert same_results(first.folder, played({}, first.folder / "scenario.toml").folder)
 
 
+@pytest.mark.slow
 def test_compare_varies_the_apps_config_and_the_network_alike():
     vary = {"app.config.learning-rate": [0.0, 0.2], "network.bandwidth_hz": [1e5, 1e6]}
     changes = {"app.config.num-server-rounds": 3, "scheduler.name": "fixed"}

@@ -75,6 +75,7 @@ def test_time_and_energy_to_a_target_come_from_the_first_test_that_reaches_it():
     assert run.energy_to_target_j == pytest.approx(until["energy_j"].sum())
 
 
+@pytest.mark.slow
 def test_an_iiot_variant_trains_its_own_policy_and_the_bound_is_shown():
     text = "kind = 'iiot'\nslots = 300\nagent.steps = 60\n"
     text += "cell = {devices = 4, channels = 2, max_age_slots = 3}\n"
