@@ -61,12 +61,19 @@ class Learning(Settings):
     drift_deg_per_s: Annotated[float, Field(ge=-360, le=360)] = 0.0
     drift: str | None = None
     device: Annotated[str, Field(pattern=r"^(cpu|mps|cuda(:(\d|[1-9]\d))?)$")] = "cpu"
-    backend: Annotated[Literal["threads", "batched"], ANY_CASE] = "threads"
+    backend: Annotated[Literal["auto", "threads", "batched"], ANY_CASE] = "auto"
     evaluate_every: Annotated[Whole, Field(ge=1, le=10**9)] = 5
 
     @property
     def uses_cuda(self) -> bool:
         return self.device.startswith("cuda")
+
+    @property
+    def is_batched_locally(self) -> bool:
+        """Whether the local engine stacks jobs. By default it does so on CUDA alone."""
+        if self.backend == "auto":
+            return self.uses_cuda and self.trainer == "sgd"
+        return self.backend == "batched"
 
 
 class Compression(Settings):

@@ -18,9 +18,11 @@ import agefl
 from agefl.execution.dispatch import execute
 from agefl.process.threads import worker_pool
 from agefl.progress import silent
+from agefl.runfolder.checkpoint import Checkpoints
 from agefl.scenario.experiment import load
 from agefl_client import accelerator
 from agefl_client.models.runner import Runner
+from agefl_client.settings import Learning
 from agefl_client.training.job import LocalJob
 from agefl_client.training.sgd import sgd
 from agefl_client.training.stack import Footprint, Stack
@@ -304,3 +306,35 @@ def test_kernels_are_repeatable_for_a_run_on_cuda_and_no_longer(monkeypatch):
 def test_other_engines_refuse_the_batched_backend():
     with pytest.raises(agefl.InputError, match=r"learning\.backend: .* needs the local engine"):
         execute(load("demo", BATCHED), Path(), silent, 1, connect=list)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, False),
+        ({"device": "mps"}, False),
+        ({"device": "cuda:1"}, True),
+        ({"device": "cuda", "trainer": "mine:train"}, False),
+        ({"device": "cuda", "backend": "threads"}, False),
+        ({"backend": "batched"}, True),
+    ],
+)
+def test_by_default_only_the_built_in_trainer_on_cuda_is_batched(settings, expected):
+    assert Learning(**settings).is_batched_locally is expected
+
+
+@pytest.mark.parametrize("starts_batched", [True, False])
+def test_a_run_does_not_resume_with_its_jobs_trained_another_way(starts_batched, monkeypatch):
+    def stop(checkpoints):
+        checkpoints.due_at = 0
+        save(checkpoints)
+        raise KeyboardInterrupt
+
+    save = Checkpoints.save_if_due
+    monkeypatch.setattr(Checkpoints, "save_if_due", stop)
+    monkeypatch.setattr(Learning, "is_batched_locally", starts_batched)
+    with pytest.raises(KeyboardInterrupt):
+        execute(load("demo", BLOBS), Path(), silent, 1)
+    monkeypatch.setattr(Learning, "is_batched_locally", not starts_batched)
+    with pytest.raises(agefl.InputError, match="only with the --engine that it started with"):
+        execute(load("demo", BLOBS), Path(), silent, 1)

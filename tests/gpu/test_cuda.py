@@ -15,7 +15,7 @@ from tests.support import BLOBS, LATE, MNIST, SMALL, need, played, same_results,
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
-CUDA = {"learning.device": "cuda", "learning.backend": "batched"}
+CUDA = {"learning.device": "cuda"}
 
 
 def normalised_cnn():
@@ -23,7 +23,7 @@ def normalised_cnn():
     return nn.Sequential(*blocks[0], *blocks[1], nn.Flatten(), nn.Dropout(0.2), nn.Linear(576, 10))
 
 
-@pytest.mark.parametrize("backend", ["batched", "threads"])
+@pytest.mark.parametrize("backend", ["auto", "threads"])
 @pytest.mark.parametrize(
     "changes",
     [
@@ -34,14 +34,14 @@ def normalised_cnn():
 )
 def test_a_gpu_gives_the_cpus_model_and_tables(changes, backend):
     cpu, gpu = played(changes), played(changes | CUDA | {"learning.backend": backend})
-    assert gpu.summary["jobs_trained"] == ("batched" if backend == "batched" else "one at a time")
+    assert gpu.summary["jobs_trained"] == ("batched" if backend == "auto" else "one at a time")
     assert_frame_equal(gpu.updates, cpu.updates, rtol=1e-3, atol=1e-4)
     assert without_job_metrics(gpu).equals(without_job_metrics(cpu))
     models = [load_file(each.folder / "model.safetensors") for each in (cpu, gpu)]
     torch.testing.assert_close(*models, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("backend", ["batched", "threads"])
+@pytest.mark.parametrize("backend", ["auto", "threads"])
 @pytest.mark.parametrize("objects", [{}, {"learning_model": normalised_cnn}])
 def test_one_seed_gives_one_model(backend, objects):
     changes = CUDA | LATE | {"learning.backend": backend, "rounds": 6}

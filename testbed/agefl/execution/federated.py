@@ -51,12 +51,12 @@ def run_with_training(
 ) -> None:
     """Fill a run folder, carrying on from its checkpoint. By default, clients are threads."""
     learning = scenario.learning
-    is_batched = learning.backend == "batched"
-    if is_batched and connect:
+    if learning.backend == "batched" and connect:
         raise InputError(
             "learning.backend: batched trains all devices in one process, so it needs the local "
             "engine"
         )
+    is_batched = learning.is_batched_locally and not connect
     if is_batched and learning.device != "cpu":
         workers = 1  # One stack takes all of the run's share of the GPU.
     clock_builder = ClockBuilder(experiment, scenario)

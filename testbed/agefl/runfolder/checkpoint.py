@@ -117,6 +117,7 @@ class Checkpoints:
                 return
             if "unsavable" in header:
                 raise UnsavableError(header["unsavable"])
+            self._require_the_same_parts(header["state"])
             blobs = np.split(parts["blobs"], np.cumsum(header["sizes"], dtype=int))
             loader = Loader([blob.tobytes() for blob in blobs])
             for name, value in self.state.items():
@@ -130,3 +131,11 @@ class Checkpoints:
             raise UnresumableError(
                 f"{self.path}: is damaged; delete it to start from round 1"
             ) from None
+
+    def _require_the_same_parts(self, saved: dict[str, Any]) -> None:
+        """With the same settings, only the engine can add a part: the clients that stack jobs."""
+        if any((saved[name] is None) != (part is None) for name, part in self.state.items()):
+            raise UnresumableError(
+                "--resume: on CUDA, only the local engine trains jobs together, so this run can "
+                "carry on only with the --engine that it started with"
+            )
