@@ -335,6 +335,7 @@ def test_a_run_does_not_resume_with_its_jobs_trained_another_way(starts_batched,
     monkeypatch.setattr(Learning, "is_batched_locally", starts_batched)
     with pytest.raises(KeyboardInterrupt):
         execute(load("demo", BLOBS), Path(), silent, 1)
+    monkeypatch.setattr(Checkpoints, "save_if_due", save)
     monkeypatch.setattr(Learning, "is_batched_locally", not starts_batched)
     with pytest.raises(agefl.InputError, match="only with the --engine that it started with"):
         execute(load("demo", BLOBS), Path(), silent, 1)
