@@ -18,7 +18,6 @@ import agefl
 from agefl.execution.dispatch import execute
 from agefl.process.threads import worker_pool
 from agefl.progress import silent
-from agefl.runfolder.checkpoint import Checkpoints
 from agefl.scenario.experiment import load
 from agefl_client import accelerator
 from agefl_client.models.runner import Runner
@@ -321,21 +320,3 @@ def test_other_engines_refuse_the_batched_backend():
 )
 def test_by_default_only_the_built_in_trainer_on_cuda_is_batched(settings, expected):
     assert Learning(**settings).is_batched_locally is expected
-
-
-@pytest.mark.parametrize("starts_batched", [True, False])
-def test_a_run_does_not_resume_with_its_jobs_trained_another_way(starts_batched, monkeypatch):
-    def stop(checkpoints):
-        checkpoints.due_at = 0
-        save(checkpoints)
-        raise KeyboardInterrupt
-
-    save = Checkpoints.save_if_due
-    monkeypatch.setattr(Checkpoints, "save_if_due", stop)
-    monkeypatch.setattr(Learning, "is_batched_locally", starts_batched)
-    with pytest.raises(KeyboardInterrupt):
-        execute(load("demo", BLOBS), Path(), silent, 1)
-    monkeypatch.setattr(Checkpoints, "save_if_due", save)
-    monkeypatch.setattr(Learning, "is_batched_locally", not starts_batched)
-    with pytest.raises(agefl.InputError, match="only with the --engine that it started with"):
-        execute(load("demo", BLOBS), Path(), silent, 1)

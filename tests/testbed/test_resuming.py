@@ -16,6 +16,7 @@ from agefl.progress import silent
 from agefl.runfolder import checkpoint
 from agefl.scenario.bundle import pack, unpack
 from agefl.scenario.experiment import load
+from agefl_client.settings import Learning
 from agefl_scheduler.policy import load_policy
 from tests.support import AGEFL, LATE, SMALL, cli, played, same_results, sets, with_test_plugins
 
@@ -237,3 +238,14 @@ def test_no_checkpoint_replaces_one_that_has_yet_to_reach_the_caller(monkeypatch
     experiment = load("demo", {"timing_only": True, "rounds": 5})
     execute(experiment, folder, note, 1, is_delivered=lambda: len(stored) in (0, 3))
     assert [stored.index(each) for each in stored] == [0, 0, 0, 3, 3]
+
+
+@pytest.mark.parametrize("starts_batched", [True, False])
+def test_a_run_does_not_resume_with_its_jobs_trained_another_way(
+    starts_batched, interrupted, monkeypatch
+):
+    monkeypatch.setattr(Learning, "is_batched_locally", starts_batched)
+    interrupted(load("demo", SMALL), after=2)
+    monkeypatch.setattr(Learning, "is_batched_locally", not starts_batched)
+    with pytest.raises(agefl.InputError, match="only with the --engine that it started with"):
+        execute(load("demo", SMALL), Path("out"), silent, 1)
