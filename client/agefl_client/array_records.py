@@ -1,21 +1,23 @@
 """Flower's arrays and their records, made without the cost of their constructors.
 
-`Array(values)` formats a .npy header and copies the values three times, and `ArrayRecord(arrays)`
-builds every array again. Together they took longer than averaging a small model does.
+`Array(values)` formats a .npy header and copies the values three times, `ArrayRecord(arrays)`
+builds every array again, and any record checks each entry slowly. Together they took longer than
+averaging a small model does.
 """
 
 import io
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from flwr.app import Array, ArrayRecord
+from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
 from agefl_client.protocol import State
 
 NUMPY_FORMAT = "numpy.ndarray"
+Record = TypeVar("Record", ArrayRecord, ConfigRecord, MetricRecord, RecordDict)
 
 
 def as_record(state: State) -> ArrayRecord:
@@ -25,9 +27,13 @@ def as_record(state: State) -> ArrayRecord:
 
 def record_of(arrays: Mapping[str, Array]) -> ArrayRecord:
     """A record that holds these very arrays."""
-    record = ArrayRecord()
-    for name, array in arrays.items():
-        record[name] = array
+    return unchecked(ArrayRecord, arrays)
+
+
+def unchecked(kind: type[Record], entries: Mapping[str, Any]) -> Record:
+    """A Flower record of entries whose types are known to be right."""
+    record = kind()
+    vars(record)["_data"].update(entries.items())
     return record
 
 

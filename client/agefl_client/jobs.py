@@ -8,7 +8,7 @@ import torch
 from flwr.app import Array, Context, MetricRecord, RecordDict
 
 from agefl_client import protocol
-from agefl_client.array_records import as_array, as_record, record_of
+from agefl_client.array_records import as_array, as_record, record_of, unchecked
 from agefl_client.models.tensors import as_numpy
 from agefl_client.protocol import COMPRESSED, EPOCHS_RUN, EXAMPLES, UPLOAD_BITS, Assignment, State
 from agefl_client.randomness import seeded
@@ -63,9 +63,8 @@ class ReceivedJob:
         state = DeviceState(self.job.config["state"], self.residual)
         content = state.written()
         records |= self.stored.save(content, bool(state.personal_values(self.job.start)))
-        return RecordDict(
-            {protocol.MODEL: record_of(arrays), _METRICS: MetricRecord(reported), **records}
-        )
+        update = {protocol.MODEL: record_of(arrays), _METRICS: MetricRecord(reported)}
+        return unchecked(RecordDict, update | records)
 
     def _update_in(self, trained: Trained) -> tuple[dict[str, Array], float, Metrics]:
         """The model's arrays as they travel, their bits, and the metrics of the change."""

@@ -13,7 +13,7 @@ from flwr.app import Array, ArrayRecord
 from numpy.typing import NDArray
 
 from agefl_client.array_records import NUMPY_FORMAT, as_array, type_name
-from agefl_client.protocol import State
+from agefl_client.protocol import State, view
 
 
 class StackedUpdates(Protocol):
@@ -59,13 +59,29 @@ def fetch_from_stacks(record: ArrayRecord) -> None:
             record[name] = array.fetched()
 
 
-def sum_of_rows(updates: Sequence[StackedArray], shares: Sequence[float]) -> State:
-    """The sum of share × update, where an update is named by any one of its arrays."""
-    by_stack: dict[StackedUpdates, dict[int, float]] = {}
-    for array, share in zip(updates, shares, strict=True):
-        by_stack.setdefault(array.stack, {})[array.row] = share
+def weighted_sum(
+    updates: Sequence[ArrayRecord], shares: Sequence[float], names: Sequence[str]
+) -> State:
+    """The sum of share × update, over some parameters. A stack adds up its own rows.
+
+    Other updates are added as Flower's FedAvg adds them, and so give its result to the bit.
+    """
     total: State = {}
+    by_stack: dict[StackedUpdates, dict[int, float]] = {}
+
+    def add(name: str, part: NDArray[Any]) -> None:
+        if name in total:
+            total[name] += part
+        else:
+            total[name] = part
+
+    for update, share in zip(updates, shares, strict=True):
+        if isinstance(array := update[names[0]], StackedArray):
+            by_stack.setdefault(array.stack, {})[array.row] = share
+        else:
+            for name in names:
+                add(name, view(update[name]) * share)
     for stack, by_row in by_stack.items():
         for name, part in stack.weighted_sum(list(by_row), list(by_row.values())).items():
-            total[name] = total[name] + part if name in total else part
+            add(name, part)
     return total

@@ -15,7 +15,7 @@ from flwr.serverapp.strategy import Strategy
 
 from agefl_client.array_records import as_record, record_of
 from agefl_client.protocol import State, further_keys_of, metrics_of, state_of
-from agefl_client.stacked_arrays import StackedArray, sum_of_rows
+from agefl_client.stacked_arrays import weighted_sum
 from agefl_server.backends.grid import has_diverged
 from agefl_server.records import Aggregate, Reply
 from agefl_server.settings import StalenessRule
@@ -44,10 +44,12 @@ def aggregate(
     buffers: Collection[str],
     weight_key: str,
     keeps_types: bool = True,
+    averages_first: bool = False,
 ) -> Aggregate:
     """Have `strategy` merge some updates into `model`. If it declines, the model stays as it is.
 
     Without `keeps_types`, the model takes whatever types the strategy returns, as in Flower's loop.
+    With `averages_first`, a strategy that needs only the updates' mean gets that as its one reply.
 
     Raises:
         RunError: If the strategy returns other arrays than it was given, or the model diverges.
@@ -55,8 +57,8 @@ def aggregate(
     current = state_of(model)
     trained = [name for name in current if name not in buffers]
     merge = BufferMerge(strategy, [update.reply for update in updates], buffers)
-    takes_a_mean = traits.takes_a_mean_for_its_updates(strategy)
-    messages, weights, in_stacks, shown_metrics = [], [], [], {}
+    takes_a_mean = averages_first and traits.takes_a_mean_for_its_updates(strategy)
+    messages, weights, to_average, shown_metrics = [], [], [], {}
     # Flower's strategies refuse replies whose metrics differ in their names.
     missing = {
         name: [math.nan] * len(value) if isinstance(value, list) else math.nan
@@ -72,15 +74,15 @@ def aggregate(
             metrics[weight_key] *= metrics["staleness_weight"]
         weights.append(metrics[weight_key])
         arrays = rebased(reply, current, trained) if staleness and rule.rebase else reply.arrays
-        if takes_a_mean and isinstance(array := arrays[trained[0]], StackedArray):
-            in_stacks.append((array, metrics))
+        if takes_a_mean:
+            to_average.append((arrays, metrics))
             continue
         shown = {name: arrays[name] for name in trained} | merge.shown_to_strategy(index)
         merge.note_trained(shown)
         messages.append(reply_message(reply.job.node_id, reply.content, shown, metrics))
         shown_metrics[reply.job] = metrics_of(messages[-1].content)
-    if in_stacks:
-        shown, metrics = _as_one_update(in_stacks, weight_key)
+    if takes_a_mean:
+        shown, metrics = _as_one_update(to_average, trained, weight_key)
         messages.append(reply_message(reply.job.node_id, reply.content, shown, metrics))
 
     with rejections_reported(strategy, messages):
@@ -112,15 +114,17 @@ def _leave_out_unread_arrays(reply: Reply, strategy: Strategy) -> None:
 
 
 def _as_one_update(
-    updates: Sequence[tuple[StackedArray, dict[str, Any]]], weight_key: str
+    updates: Sequence[tuple[ArrayRecord, dict[str, Any]]], names: Sequence[str], weight_key: str
 ) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The weighted mean of updates that are still in their stacks, with all their weight."""
-    arrays, metrics = zip(*updates, strict=True)
-    weights = np.array([each[weight_key] for each in metrics])
-    shares = weights / weights.sum()
-    means = {key: float(shares @ [each[key] for each in metrics]) for key in metrics[0]}
-    mean = as_record(sum_of_rows(arrays, shares.tolist()))
-    return dict(mean), means | {weight_key: float(weights.sum())}
+    """The weighted mean of some updates, with all their weight."""
+    records, metrics = zip(*updates, strict=True)
+    total = sum(each[weight_key] for each in metrics)
+    shares = [each[weight_key] / total for each in metrics]
+    means = {
+        key: np.asarray(sum(map(np.multiply, [each[key] for each in metrics], shares))).tolist()
+        for key in metrics[0]
+    }
+    return dict(as_record(weighted_sum(records, shares, names))), means | {weight_key: total}
 
 
 def rebased(reply: Reply, current: State, names: Sequence[str]) -> ArrayRecord:

@@ -89,6 +89,8 @@ class AgeAwareCache(Strategy, Stateful):
         """As in Flower's loop, what the strategy writes into it stays for the next round."""
         self.held: dict[JobId, Reply] = {}
         """The model cache: every update whose fate is still open."""
+        self.averages_first = False
+        """Saves a message for each update, but Flower's log would count one reply a round."""
         self._history = History(Result(), rounds_left=0)
 
     @property
@@ -181,6 +183,7 @@ class AgeAwareCache(Strategy, Stateful):
             rule=self.rule,
             buffers=self._buffers(model),
             weight_key=self.weight_key,
+            averages_first=self.averages_first,
         )
 
     def _buffers(self, model: ArrayRecord) -> Collection[str]:

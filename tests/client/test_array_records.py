@@ -1,11 +1,12 @@
 import pickle
 
 import numpy as np
-from flwr.app import Array, ArrayRecord
+import pytest
+from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
 from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
-from agefl_client.array_records import as_record
+from agefl_client.array_records import as_record, unchecked
 from agefl_client.protocol import change_norm
 
 TYPES = arrays.floating_dtypes() | arrays.integer_dtypes() | arrays.boolean_dtypes()
@@ -17,6 +18,14 @@ def test_our_records_are_the_ones_that_flower_makes(values):
     assert pickle.loads(pickle.dumps(ours)) == flowers  # as Ray sends it
     assert ours == flowers and type(ours["x"]) is Array and ours.object_id == flowers.object_id
     np.testing.assert_array_equal(as_record({"x": values.T})["x"].numpy(), values.T, strict=True)
+
+
+def test_an_unchecked_record_is_flowers_and_goes_on_checking():
+    entries = {"loss": 0.5, "counts": [1, 2]}
+    ours = unchecked(RecordDict, {"metrics": unchecked(MetricRecord, entries)})
+    assert ours.object_id == RecordDict({"metrics": MetricRecord(entries)}).object_id
+    with pytest.raises(TypeError):
+        ours.metric_records["metrics"]["loss"] = "high"
 
 
 def test_a_changes_norm_counts_every_value_once():

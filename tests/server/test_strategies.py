@@ -3,11 +3,14 @@ import pytest
 from flwr.serverapp.strategy import FedAvg
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
 from safetensors.numpy import load_file
 
 import agefl
 from agefl.build.strategies import STRATEGIES, build_strategy
 from agefl.scenario.experiment import load
+from agefl_server import aggregation
+from agefl_server.strategies import traits
 from agefl_sim.errors import Note
 from tests.support import LATE, SMALL, played
 
@@ -46,6 +49,23 @@ def test_each_used_update_reaches_the_inner_strategy_once_with_its_age(changes):
     assert {"on_time", "too_old"} <= set(updates["fate"])
     assert ("cached" in set(used["fate"])) == ("network" not in changes)
     np.testing.assert_allclose(sorted(seen), used[["round", "device", "age_s"]])
+
+
+@pytest.mark.parametrize("name", ["FedAvg", "FedProx", "FedAvgM", "FedAdam", "FedYogi"])
+def test_averaging_first_gives_the_result_of_a_reply_for_each_update(name, monkeypatch):
+    changes = SMALL | LATE | {"strategy.name": name, "learning.model": "tests.plugins:normalised"}
+    changes |= {"network.buffer_samples": [256, 170, 40, 256, 99, 33]}
+    messages, reply_message = [], aggregation.reply_message
+    monkeypatch.setattr(
+        aggregation, "reply_message", lambda *parts: messages.append(1) or reply_message(*parts)
+    )
+    averaged = played(changes)
+    assert len(messages) == (averaged.rounds["used"] > 0).sum() < averaged.rounds["used"].sum()
+    monkeypatch.setattr(traits, "takes_a_mean_for_its_updates", lambda strategy: False)
+    each = played(changes)
+    assert each.summary["fates"]["cached"] > 0
+    assert each.summary["model_sha256"] == averaged.summary["model_sha256"]
+    assert_frame_equal(each.rounds, averaged.rounds, check_exact=True)
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ from typing import Any
 
 from flwr.app import ConfigRecord, Message, RecordDict
 
+from agefl_client.array_records import unchecked
 from agefl_client.compression import Codec
 from agefl_client.protocol import ASSIGNMENT, EXAMPLES, TASK, arrays_of
 from agefl_server.backends.base_grid import has_actors
@@ -73,7 +74,8 @@ class DeviceBackend:
 
     def _addressed(self, job: Job) -> Job:
         assert job.assignment is not None
-        content = {**job.instruction.content, ASSIGNMENT: ConfigRecord(job.assignment.packed())}
+        assignment = unchecked(ConfigRecord, job.assignment.packed())
+        content = {**job.instruction.content, ASSIGNMENT: assignment}
         kind = job.instruction.metadata.message_type
         message = message_for(job.id.device, content, kind, self.roster, self.states)
         return job._replace(instruction=message)
@@ -93,5 +95,5 @@ def message_for(
 ) -> Message:
     """A message for the node that plays a device, which also names the task and its state."""
     travels = has_actors(roster.grid) or roster.plays_any(device)
-    content = RecordDict({**records, TASK: roster.task, **states.records_for(device, travels)})
-    return Message(content, roster.node_of[device], kind)
+    content = {**records, TASK: roster.task, **states.records_for(device, travels)}
+    return Message(unchecked(RecordDict, content), roster.node_of[device], kind)

@@ -6,7 +6,7 @@ from typing import Any
 from flwr.app import Array, Message, MessageType, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
-from agefl_client.array_records import copy_as, record_of
+from agefl_client.array_records import copy_as, record_of, unchecked
 from agefl_client.protocol import keys_of, model_key_of, view
 
 
@@ -27,6 +27,6 @@ def reply_message(
     assert like is not None
     quick = record_of({name: copy_as(_QuickArray, array) for name, array in arrays.items()})
     records: dict[str, Any] = {model_key_of(like): quick}
-    records[keys_of(like, "MetricRecord")[0]] = MetricRecord(dict(metrics))
-    content = RecordDict(dict(like.items()) | records)
+    records[keys_of(like, "MetricRecord")[0]] = unchecked(MetricRecord, metrics)
+    content = unchecked(RecordDict, dict(like.items()) | records)
     return Message(content, reply_to=Message(RecordDict(), node_id, MessageType.TRAIN))

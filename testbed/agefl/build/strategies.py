@@ -54,9 +54,11 @@ def build_cache(
             "compression.name: it can lengthen a clipped update, which a privacy accountant would "
             "not allow for; leave out one of them"
         )
-    return AgeAwareCache(
+    cache = AgeAwareCache(
         strategy, buffers=tensors.buffers, name=scenario.strategy.name, **staleness_rule(scenario)
     )
+    cache.averages_first = True
+    return cache
 
 
 def staleness_rule(scenario: FederatedScenario) -> dict[str, Any]:
