@@ -47,12 +47,14 @@ def convolutional(norm):
 
 
 class Unusual(nn.Module):
-    """Has a frozen layer, a shared one, an unused one, and a buffer that it assigns."""
+    """Has a frozen layer, a shared one, a tied one, an unused one, and a buffer that it assigns."""
 
     def __init__(self):
         super().__init__()
         self.frozen = nn.Linear(8, 8).requires_grad_(False)
         self.first = self.again = nn.Linear(8, 8)
+        self.tied = nn.Linear(8, 8)
+        self.tied.weight = self.first.weight
         self.unused, self.output = nn.Linear(2, 2), nn.Linear(8, 3)
         self.register_buffer("centre", torch.zeros(8))
 
@@ -60,7 +62,7 @@ class Unusual(nn.Module):
         if self.training:
             self.centre = 0.5 * (self.centre + inputs.mean(dim=0))
         hidden = self.again(self.first(self.frozen(inputs - self.centre)).tanh())
-        return {"logits": self.output(hidden)}
+        return {"logits": self.output(self.tied(hidden))}
 
 
 MODELS = {
@@ -166,11 +168,12 @@ class OwnSettings(FedAvg):
         WITH_LATE_UPDATES | {"strategy.name": "SCAFFOLD", "learning.epochs": 2},
         WITH_LATE_UPDATES | {"compression": {"name": "top-k", "ratio": 0.3}},
         {"strategy.name": OwnSettings},
+        {"learning.model": Unusual},
     ],
 )
 def test_a_batched_run_gives_the_threads_model_and_tables(changes):
-    objects = {"strategy_name": changes["strategy.name"]} if OwnSettings in changes.values() else {}
-    base = BLOBS | {key: value for key, value in changes.items() if value is not OwnSettings}
+    objects = {key: value for key, value in changes.items() if isinstance(value, type)}
+    base = BLOBS | {key: value for key, value in changes.items() if key not in objects}
     threads, batched = played(base, **objects), played(base | BATCHED, **objects)
     assert threads.summary["jobs_trained"] == "one at a time"
     assert batched.summary["jobs_trained"] == "batched"

@@ -16,19 +16,18 @@ from typing import Protocol
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call, vmap
+from torch.func import vmap
 
 from agefl_client.models.runner import Runner
-from agefl_client.models.scores import scores_in
 from agefl_client.models.tensors import copy_of
 from agefl_client.stacked_arrays import StackedArray
 from agefl_client.training import control_variates
 from agefl_client.training.job import CLIPPING_NORM, InAStack, LocalJob, Trained
+from agefl_client.training.job_pass import JobPass
 from agefl_client.training.objectives import Loss
 from agefl_client.training.sgd import Descent, StepSettings, epoch_orders, minibatch_cuts
 from agefl_client.training.stacked_updates import UpdateRows
 from agefl_sim.arrays import Ints
-from agefl_sim.errors import RunError
 
 Rows = slice | list[int]
 """Some jobs of a stack. A slice picks them without a copy."""
@@ -55,10 +54,10 @@ class Stack:
     def __init__(
         self, runner: Runner, jobs: Sequence[LocalJob], source: Source, loss_of: Loss
     ) -> None:
-        self.source, self.loss_of = source, loss_of
+        self.source, self.job_pass = source, JobPass(runner, loss_of)
         self.runner, self.jobs, self.settings = runner, jobs, StepSettings.of(jobs[0].config)
         self.inputs, self.labels = source.draw(jobs, 0)
-        self.model = runner.own_copy().train()
+        self._ends = np.cumsum([len(job.numbers) for job in jobs]).tolist()
         self.starts = runner.tensors.stacked([job.start for job in jobs], runner.device)
         self.tensors = {
             name: start.clone(memory_format=torch.contiguous_format)
@@ -80,12 +79,26 @@ class Stack:
         Raises:
             Exception: Whatever torch raises for a model that `vmap` cannot run.
         """
-        self.model.zero_grad()
         for rows, places in self._joint_minibatches():
-            picked = torch.from_numpy(places).to(self.runner.device, non_blocking=True)
-            self._step(rows, self.inputs[picked], self.labels[picked])
-            if any(parameter.grad is not None for parameter in self.model.parameters()):
-                raise RunError("it uses a parameter through a reference of its own, as in a list")
+            self._step(rows, *self.samples_at(places))
+            self.job_pass.require_no_stray_gradient()
+
+    def minibatches(self, row: int) -> Iterator[Ints]:
+        """For each step of one job, its places in `inputs`."""
+        job, end = self.jobs[row], self._ends[row]
+        size = len(job.numbers)
+        bounds = [0, *minibatch_cuts(size, job.config), size]
+        for epoch, order in enumerate(epoch_orders(size, job.config)):
+            if epoch and self.source.redraws:
+                own = slice(end - size, end)
+                self.inputs[own], self.labels[own] = self.source.draw([job], epoch)
+            places = order + (end - size)
+            yield from (places[first:last] for first, last in pairwise(bounds))
+
+    def samples_at(self, places: Ints) -> tuple[Tensor, Tensor]:
+        """The inputs and labels at some places."""
+        picked = torch.from_numpy(places).to(self.runner.device, non_blocking=True)
+        return self.inputs[picked], self.labels[picked]
 
     def results(self, may_stay: bool) -> list[Trained]:
         """Each job's update and loss. Its parameters stay in the stack if they may.
@@ -124,8 +137,7 @@ class Stack:
 
         An epoch's odd last minibatch waits until no job has a full one.
         """
-        ends = np.cumsum([len(job.numbers) for job in self.jobs]).tolist()
-        queues = [self._minibatches(*each) for each in zip(self.jobs, ends, strict=True)]
+        queues = [self.minibatches(row) for row in range(len(self.jobs))]
         heads = {row: next(queue) for row, queue in enumerate(queues)}
         while heads:
             by_size = defaultdict(list)
@@ -142,23 +154,12 @@ class Stack:
                     else:
                         heads[row] = head
 
-    def _minibatches(self, job: LocalJob, end: int) -> Iterator[Ints]:
-        """The places of each step of a job, whose samples are those just before `end`."""
-        size = len(job.numbers)
-        bounds = [0, *minibatch_cuts(size, job.config), size]
-        for epoch, order in enumerate(epoch_orders(size, job.config)):
-            if epoch and self.source.redraws:
-                own = slice(end - size, end)
-                self.inputs[own], self.labels[own] = self.source.draw([job], epoch)
-            places = order + (end - size)
-            yield from (places[first:last] for first, last in pairwise(bounds))
-
     def _step(self, rows: Rows, inputs: Tensor, labels: Tensor) -> None:
         descent = self.descent.of_rows(rows)
         parameters = [each.requires_grad_() for each in descent.parameters]
         buffers = [buffer[rows] for buffer in self.buffers]
         with self.runner.repeatable(next(self._seeds)):
-            passes = vmap(self._one_jobs_pass, randomness="different")
+            passes = vmap(self.job_pass, randomness="different")
             losses, buffers = passes(parameters, buffers, inputs, labels)
         descent.step(losses.sum(), self.settings)
 
@@ -170,15 +171,6 @@ class Stack:
             whole[rows] = part.detach()
         self.loss_sums[rows] += losses.detach()
         self.steps[rows] += 1
-
-    def _one_jobs_pass(
-        self, parameters: list[Tensor], buffers: list[Tensor], inputs: Tensor, labels: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Its loss, and its buffers, to which the model may have assigned new tensors."""
-        names = self.runner.tensors
-        own = dict(zip([*names.trained, *names.buffers], [*parameters, *buffers], strict=True))
-        scores = scores_in(functional_call(self.model, own, (inputs,)), self.runner.classes)
-        return self.loss_of(scores, labels), [own[name] for name in names.buffers]
 
 
 class Footprint:
