@@ -1,8 +1,13 @@
+import itertools
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from agefl.execution.dispatch import execute
+from agefl.runfolder import checkpoint
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -16,6 +21,31 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def interrupted(monkeypatch):
+    """Plays a run with a checkpoint after every other step, and interrupts it."""
+    save, calls = checkpoint.Checkpoints.save_if_due, itertools.count()
+
+    def every_other(self):
+        self.due_at = 0
+        save(self) if next(calls) % 2 == 0 else self.flush()
+
+    monkeypatch.setattr(checkpoint.Checkpoints, "save_if_due", every_other)
+
+    def interrupt(experiment, after):
+        steps = itertools.count(1)
+
+        def report(done, note):
+            if next(steps) == after:
+                raise KeyboardInterrupt
+
+        Path("out").mkdir(exist_ok=True)
+        with pytest.raises(KeyboardInterrupt):
+            execute(experiment, Path("out"), report, 1)
+
+    return interrupt
 
 
 def pytest_collection_modifyitems(items):

@@ -1,4 +1,3 @@
-import itertools
 import os
 import shutil
 import signal
@@ -35,31 +34,6 @@ SMALL_BUFFER = {"strategy": {"name": "FedBuff", "options": {"buffer": 4}}}
 ABORTING = {"network.model_cache": False}
 PRIVATE = {"name": "DifferentialPrivacyClientSideAdaptiveClipping"}
 PRIVATE["options"] = {"noise_multiplier": 0.1, "strategy": "FedAvgM"}
-
-
-@pytest.fixture
-def interrupted(monkeypatch):
-    """Plays a run with a checkpoint after every other step, and interrupts it."""
-    save, calls = checkpoint.Checkpoints.save_if_due, itertools.count()
-
-    def every_other(self):
-        self.due_at = 0
-        save(self) if next(calls) % 2 == 0 else self.flush()
-
-    monkeypatch.setattr(checkpoint.Checkpoints, "save_if_due", every_other)
-
-    def interrupt(experiment, after):
-        steps = itertools.count(1)
-
-        def report(done, note):
-            if next(steps) == after:
-                raise KeyboardInterrupt
-
-        Path("out").mkdir(exist_ok=True)
-        with pytest.raises(KeyboardInterrupt):
-            execute(experiment, Path("out"), report, 1)
-
-    return interrupt
 
 
 @pytest.mark.parametrize(
