@@ -139,5 +139,5 @@ def _cast_like(model: State, state: State) -> State:
     for name, values in state.items():
         dtype = model[name].dtype
         with np.errstate(over="ignore"):
-            cast[name] = (np.rint(values) if dtype.kind in "biu" else values).astype(dtype)
+            cast[name] = np.asarray(np.rint(values) if dtype.kind in "biu" else values, dtype)
     return cast

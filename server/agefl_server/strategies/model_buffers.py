@@ -61,9 +61,10 @@ class BufferMerge:
         self, strategy: Strategy, replies: Sequence[Reply], buffers: Collection[str]
     ) -> None:
         self.values: dict[str, list[Array]] = {}
+        updates = [reply.arrays for reply in replies]
         for name in buffers:
             starts = [reply.started_on[name] for reply in replies]
-            ends = [reply.arrays.get(name, reply.started_on[name]) for reply in replies]
+            ends = [each.get(name, start) for each, start in zip(updates, starts, strict=True)]
             if any(end.data != start.data for end, start in zip(ends, starts, strict=True)):
                 self.values[name] = ends
         refuse_if_private(strategy, list(self.values))
