@@ -16,7 +16,7 @@ PFL = {"pfl": PEERS["pfl"]}
 CASES = {  # model, devices, rounds, rounds between tests, sides
     "CNN, 100 devices": ("cnn", 100, 20, 4, PFL),
     "MLP, 100 devices": ("mlp", 100, 20, 4, PFL),
-    "ResNet-8, 100 devices": ("resnet8", 100, 10, 2, PFL),
+    "ResNet-8, 100 devices": ("resnet8", 100, 20, 4, PFL),
     "ResNet-18, 20 devices": ("resnet18", 20, 20, 4, PFL),
 }
 
