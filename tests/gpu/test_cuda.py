@@ -9,7 +9,6 @@ from safetensors.torch import load_file
 from torch import nn
 
 from agefl.execution.dispatch import execute
-from agefl.runfolder import checkpoint
 from agefl.scenario.experiment import load
 from tests.support import BLOBS, LATE, MNIST, SMALL, need, played, same_results, without_job_metrics
 
@@ -50,25 +49,12 @@ def test_one_seed_gives_one_model(backend, objects):
     assert not torch.are_deterministic_algorithms_enabled()
 
 
-def test_a_resumed_run_equals_an_unbroken_one(monkeypatch):
-    changes, rounds = CUDA | LATE | {"rounds": 8, "strategy.name": "FedAdam"}, []
-    save = checkpoint.Checkpoints.save_if_due
-
-    def save_now(checkpoints):
-        checkpoints.due_at = 0
-        save(checkpoints)
-
-    def stop_after_round_4(done, note):
-        rounds.append(note)
-        if len(rounds) == 4:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(checkpoint.Checkpoints, "save_if_due", save_now)
-    (out := Path("out")).mkdir()
-    with pytest.raises(KeyboardInterrupt):
-        execute(load("demo", changes), out, stop_after_round_4, 1)
-    execute(load("demo", changes), out, stop_after_round_4, 1)
-    assert len(rounds) == 8 and same_results(out, played(changes).folder)
+def test_a_resumed_run_equals_an_unbroken_one(interrupted):
+    changes = CUDA | LATE | {"rounds": 8, "strategy.name": "FedAdam"}
+    interrupted(load("demo", changes), after=4)
+    rounds = []
+    execute(load("demo", changes), Path("out"), lambda *_: rounds.append(1), 1)
+    assert len(rounds) == 5 and same_results(Path("out"), played(changes).folder)
 
 
 def test_all_of_mnist_reaches_the_cpus_accuracy():
