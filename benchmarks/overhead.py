@@ -1,7 +1,7 @@
 """The time that agefl's own code adds to a job, and the memory that a round of large models takes.
 
 The first is a round's CPU time on one worker, less that of the training loop, over its jobs. So it
-holds the simulator, a job's data, its messages and checks, the strategy and the tables.
+holds the simulator, a job's data, its messages and checks, Flower's FedAvg and the tables.
 """
 
 import os
@@ -35,22 +35,21 @@ def timed_sgd(*arguments):
     return metrics
 
 
-def run_noting(measure, settings, objects):
-    """What `measure` gives after each round of a run on one worker. Only the last round tests."""
+def run(settings, objects):
+    """After each round, the process's CPU time and the part of it that was training."""
     marks = []
+
+    def note(*progress):
+        marks.append((time.process_time(), training_s[0]))
+
     with tempfile.TemporaryDirectory() as folder:
         experiment = load("demo", ON_TIME | {"learning.evaluate_every": 1000} | settings, objects)
-        execute(experiment, Path(folder), lambda *progress: marks.append(measure()), workers=1)
+        execute(experiment, Path(folder), note, workers=1)
     return marks
 
 
-def cpu_times():
-    """The process's CPU time, and the part of it that was training."""
-    return time.process_time(), training_s[0]
-
-
 def overhead(name, devices, rounds, objects):
-    marks = run_noting(cpu_times, {"network.devices": devices, "rounds": rounds}, objects)[:-1]
+    marks = run({"network.devices": devices, "rounds": rounds}, objects)[:-1]  # The last one tests.
     steps = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(marks)]
     own_ms = 1000 * median(whole - training for whole, training in steps) / devices
     training_ms = 1000 * median(training for _, training in steps) / devices
@@ -62,7 +61,7 @@ def memory(devices):
     model_mb = sum(parameter.nbytes for parameter in model.parameters()) / 2**20
     settings = {"network.devices": devices, "rounds": 3, "network.buffer_samples": 2}
     settings |= {"learning.learning_rate": 0.001}
-    run_noting(cpu_times, settings, {"learning.model": model, "learning.dataset": work.datasets})
+    run(settings, {"learning.model": model, "learning.dataset": work.datasets})
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
     print(f"ResNet-18 of {model_mb:.0f} MB, {devices} devices: {peak_mb:.0f} MB at the peak")
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,6 @@ from agefl_client.app import error_reply
 from agefl_client.jobs import ReceivedJob
 from agefl_client.protocol import Assignment, State
 from agefl_client.task import Task
-from agefl_client.training import cuda_graphs
 from agefl_client.training.job import LocalJob, Trained
 from agefl_client.training.sgd import StepSettings
 from agefl_client.training.stack import Footprint, Stack
@@ -35,15 +34,12 @@ class BatchedClients(Stateful):
         self.footprint: Footprint | None = None
         self.updates_may_stay = False
         """Whether all of this round's updates fit where they are trained."""
-        self.train_stack: Callable[[Stack], None] = Stack.train
         if task.parts.trainer:
             self._note("learning.trainer is your own")
         elif task.runner.tensors.keeps_unsaved_state:
             self._note("the model changes a buffer that is not in its state dict")
         else:
             self.footprint = Footprint(task.runner)
-            if cuda_graphs.suit(task.runner, self.footprint):
-                self.train_stack = cuda_graphs.GraphedStreams().train
 
     def summary(self) -> dict[str, Any]:
         """Which way the jobs were trained, and why, for a run's summary."""
@@ -108,7 +104,7 @@ class BatchedClients(Stateful):
             return None
         try:
             stack = Stack(self.task.runner, jobs, self.task, self.task.objective.loss)
-            self.train_stack(stack)
+            stack.train()
             results = stack.results(self.updates_may_stay)
         except torch.OutOfMemoryError:
             self._note("a stack of jobs did not fit into the free memory")

@@ -3,7 +3,6 @@
 import copy
 import weakref
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,7 +22,6 @@ from agefl.scenario.experiment import load
 from agefl_client import accelerator
 from agefl_client.models.runner import Runner
 from agefl_client.settings import Learning
-from agefl_client.training import cuda_graphs
 from agefl_client.training.job import LocalJob
 from agefl_client.training.sgd import sgd
 from agefl_client.training.stack import Footprint, Stack
@@ -80,13 +78,6 @@ def _with_a_runs_one_torch_thread():
         yield
 
 
-def assert_same_to_rounding(run, other, model_atol):
-    assert_frame_equal(run.updates, other.updates, rtol=1e-3, atol=1e-4)
-    assert without_job_metrics(run).equals(without_job_metrics(other))
-    models = [load_file(each.folder / "model.safetensors") for each in (other, run)]
-    torch.testing.assert_close(*models, rtol=1e-3, atol=model_atol)
-
-
 def runner_of(model):
     return Runner(model, torch.randn(2, 8), 3, "cpu")
 
@@ -111,33 +102,19 @@ def job_of(runner, samples, seed=0, **config):
     return LocalJob(runner.tensors.initial_state, numbers, np.zeros(samples), config, samples)
 
 
-@pytest.fixture
-def captures(monkeypatch):
-    """The CPU has no graphs. So a capture takes its trial step, and a replay takes another."""
-    steps = []
-    monkeypatch.setattr(cuda_graphs, "_captured", lambda step, _: steps.append(step()) or step)
-    return steps
-
-
-def on_streams(stack):
-    with mock.patch.object(cuda_graphs, "_captured", lambda step, _: step() or step):
-        cuda_graphs.GraphedStreams().train(stack)
-
-
-def stacked(runner, jobs, train=Stack.train):
+def stacked(runner, jobs):
     stack = Stack(runner, jobs, Samples(runner), nn.functional.cross_entropy)
-    train(stack)
+    stack.train()
     return stack.results(may_stay=False)
 
 
-@pytest.mark.parametrize("train", [Stack.train, on_streams])
 @pytest.mark.parametrize("name", MODELS)
 @settings(max_examples=12)
 @given(
     sizes=st.lists(st.tuples(st.integers(2, 14), st.integers(1, 2)), min_size=1, max_size=4),
     mu=st.sampled_from([0, 0.5]),
 )
-def test_a_stack_trains_each_job_as_if_it_were_alone(name, train, sizes, mu):
+def test_a_stack_trains_each_job_as_if_it_were_alone(name, sizes, mu):
     torch.manual_seed(0)
     runner = runner_of(MODELS[name]().double())
     jobs = []
@@ -145,7 +122,7 @@ def test_a_stack_trains_each_job_as_if_it_were_alone(name, train, sizes, mu):
         job = job_of(runner, samples, seed, epochs=epochs, **{"proximal-mu": mu})
         start = {key: values + seed % 2 for key, values in job.start.items()}
         jobs.append(job._replace(start=start))
-    for job, result in zip(jobs, stacked(runner, jobs, train), strict=True):
+    for job, result in zip(jobs, stacked(runner, jobs), strict=True):
         alone = runner.fresh(job.start).train()
         metrics = sgd(alone, *Samples(runner).draw([job], 0), job.config, runner.forward(alone, 0))
         assert result.metrics == pytest.approx(metrics, rel=1e-5)
@@ -192,41 +169,18 @@ class OwnSettings(FedAvg):
         WITH_LATE_UPDATES | {"compression": {"name": "top-k", "ratio": 0.3}},
         {"strategy.name": OwnSettings},
         {"learning.model": Unusual},
-        {"learning.learning_rate_decay": 0.7},
     ],
 )
-def test_a_batched_run_gives_the_threads_model_and_tables(changes, captures, monkeypatch):
+def test_a_batched_run_gives_the_threads_model_and_tables(changes):
     objects = {key: value for key, value in changes.items() if isinstance(value, type)}
     base = BLOBS | {key: value for key, value in changes.items() if key not in objects}
-    threads, vectorised = played(base, **objects), played(base | BATCHED, **objects)
-    assert threads.summary["jobs_trained"] == "one at a time" and not captures
-    monkeypatch.setattr(cuda_graphs, "suit", lambda *_: True)
-    for batched in (vectorised, played(base | BATCHED, **objects)):
-        assert batched.summary["jobs_trained"] == "batched" and captures
-        assert_same_to_rounding(batched, threads, model_atol=2e-5)
-
-
-def test_a_graph_serves_until_a_step_changes_in_more_than_its_rate(captures):
-    runner, streams, counts = runner_of(plugins.linear()), cuda_graphs.GraphedStreams(), []
-    for config in ({}, {"learning_rate": 0.01}, {"momentum": 0.5}, {"batch_size": 8}):
-        stacked(runner, [job_of(runner, 8, **config)] * 2, streams.train)
-        counts.append(len(captures))
-    assert counts == [2, 2, 4, 6]
-
-
-@pytest.mark.parametrize(
-    ("layer", "device", "expected"),
-    [
-        (nn.Linear(2**18, 3), "cuda", True),
-        (nn.Linear(2**18, 3), "mps", False),
-        (nn.Linear(8, 3), "cuda", False),
-        (nn.Linear(2**18, 3).double(), "cuda", False),
-        (nn.Sequential(nn.Dropout(), nn.Linear(2**18, 3)), "cuda", False),
-    ],
-)
-def test_graphs_are_for_large_float32_models_that_draw_no_numbers(layer, device, expected):
-    runner = Runner(layer, torch.randn(2, next(layer.parameters()).shape[1]), 3, device)
-    assert cuda_graphs.suit(runner, Footprint(runner)) is expected
+    threads, batched = played(base, **objects), played(base | BATCHED, **objects)
+    assert threads.summary["jobs_trained"] == "one at a time"
+    assert batched.summary["jobs_trained"] == "batched"
+    assert_frame_equal(batched.updates, threads.updates, rtol=1e-3, atol=1e-4)
+    assert without_job_metrics(batched).equals(without_job_metrics(threads))
+    models = [load_file(each.folder / "model.safetensors") for each in (threads, batched)]
+    torch.testing.assert_close(*models, rtol=1e-3, atol=2e-5)
 
 
 def test_updates_stay_in_their_stack_until_the_round_closes_and_no_longer(monkeypatch):

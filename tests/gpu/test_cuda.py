@@ -1,85 +1,55 @@
 """Training on a real card. `benchmarks/gpu.py` runs these, and they skip without one."""
 
-import math
 from pathlib import Path
 
 import pytest
 import torch
+from pandas.testing import assert_frame_equal
+from safetensors.torch import load_file
 from torch import nn
 
 from agefl.execution.dispatch import execute
 from agefl.scenario.experiment import load
-from agefl_client.training import cuda_graphs
-from tests.client.test_batching import Branching, OwnSettings, Unusual, assert_same_to_rounding
-from tests.support import BLOBS, LATE, MNIST, SMALL, need, played, same_results
+from tests.support import BLOBS, LATE, MNIST, SMALL, need, played, same_results, without_job_metrics
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 CUDA = {"learning.device": "cuda"}
 
 
-def normalised_cnn(dropout=0):
-    blocks = [(nn.Conv2d(inputs, 16, 3, 2), nn.BatchNorm2d(16), nn.Tanh()) for inputs in (1, 16)]
-    layers = (*blocks[0], *blocks[1], nn.Flatten(), nn.Dropout(dropout), nn.Linear(576, 10))
-    return nn.Sequential(*layers)
+def normalised_cnn():
+    blocks = [(nn.Conv2d(inputs, 16, 3, 2), nn.BatchNorm2d(16), nn.ReLU()) for inputs in (1, 16)]
+    return nn.Sequential(*blocks[0], *blocks[1], nn.Flatten(), nn.Dropout(0.2), nn.Linear(576, 10))
 
 
-@pytest.fixture
-def replays(monkeypatch):
-    """Gets an entry for each step that a CUDA graph takes."""
-    calls, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda one: calls.append(1) or replay(one))
-    return calls
-
-
-@pytest.fixture(params=["vmap", "graphs", "threads"])
-def way(request, monkeypatch):
-    """How jobs train on the card, whatever the size of the model."""
-    least = 0 if request.param == "graphs" else math.inf
-    monkeypatch.setattr(cuda_graphs, "_LEAST_ACTIVATION_BYTES", least)
-    monkeypatch.setitem(
-        CUDA, "learning.backend", "threads" if request.param == "threads" else "auto"
-    )
-    return request.param
-
-
+@pytest.mark.parametrize("backend", ["auto", "threads"])
 @pytest.mark.parametrize(
-    ("changes", "objects"),
+    "changes",
     [
-        (BLOBS | {"learning.model": "tests.plugins:normalised", "strategy.name": "FedProx"}, {}),
-        (BLOBS | {"network.buffer_samples": [64, 17, 40, 64, 5, 33], "learning.epochs": 2}, {}),
-        (SMALL | LATE | {"strategy.name": "FedMedian"}, {}),
-        (BLOBS | {"strategy.name": "SCAFFOLD", "learning.learning_rate_decay": 0.7}, {}),
-        (BLOBS | {"learning": {"augment": "tests.plugins:jittered", "epochs": 3}}, {}),
-        (BLOBS, {"learning_model": Unusual}),
-        (BLOBS, {"strategy_name": OwnSettings}),
-        ({"rounds": 2, "scheduler.name": "fixed"}, {"learning_model": normalised_cnn}),
+        BLOBS | {"learning.model": "tests.plugins:normalised", "strategy.name": "FedProx"},
+        BLOBS | {"network.buffer_samples": [64, 17, 40, 64, 5, 33], "learning.epochs": 2},
+        SMALL | LATE | {"strategy.name": "FedMedian"},
     ],
 )
-def test_a_gpu_gives_the_cpus_model_and_tables(changes, objects, way, replays, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    cpu, gpu = played(changes, **objects), played(changes | CUDA, **objects)
-    assert gpu.summary["jobs_trained"] == ("one at a time" if way == "threads" else "batched")
-    assert bool(replays) == (way == "graphs")
-    assert_same_to_rounding(gpu, cpu, model_atol=1e-4)
+def test_a_gpu_gives_the_cpus_model_and_tables(changes, backend):
+    cpu, gpu = played(changes), played(changes | CUDA | {"learning.backend": backend})
+    assert gpu.summary["jobs_trained"] == ("batched" if backend == "auto" else "one at a time")
+    assert_frame_equal(gpu.updates, cpu.updates, rtol=1e-3, atol=1e-4)
+    assert without_job_metrics(gpu).equals(without_job_metrics(cpu))
+    models = [load_file(each.folder / "model.safetensors") for each in (cpu, gpu)]
+    torch.testing.assert_close(*models, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("way", ["graphs"], indirect=True)
-def test_a_model_that_waits_for_the_card_steps_with_no_graph(way, replays):
-    model = {"learning_model": lambda: Branching(8, 3)}
-    assert_same_to_rounding(played(BLOBS | CUDA, **model), played(BLOBS, **model), model_atol=1e-4)
-    assert not replays and torch.cuda.get_sync_debug_mode() == 0
-
-
-@pytest.mark.parametrize("model", [None, normalised_cnn, lambda: normalised_cnn(dropout=0.2)])
-def test_one_seed_gives_one_model(model, way):
-    changes, objects = CUDA | LATE | {"rounds": 6}, {"learning_model": model} if model else {}
+@pytest.mark.parametrize("backend", ["auto", "threads"])
+@pytest.mark.parametrize("objects", [{}, {"learning_model": normalised_cnn}])
+def test_one_seed_gives_one_model(backend, objects):
+    changes = CUDA | LATE | {"learning.backend": backend, "rounds": 6}
     runs = [played(changes, workers=workers, **objects) for workers in (1, 4, 4)]
     assert len({run.summary["model_sha256"] for run in runs}) == 1
     assert not torch.are_deterministic_algorithms_enabled()
 
 
-def test_a_resumed_run_equals_an_unbroken_one(way, interrupted):
+def test_a_resumed_run_equals_an_unbroken_one(interrupted):
     changes = CUDA | LATE | {"rounds": 8, "strategy.name": "FedAdam"}
     interrupted(load("demo", changes), after=4)
     rounds = []
