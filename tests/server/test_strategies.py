@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy import FedAdam, FedAvg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
@@ -12,7 +12,7 @@ from agefl.scenario.experiment import load
 from agefl_server import aggregation
 from agefl_server.strategies import traits
 from agefl_sim.errors import Note
-from tests.support import LATE, SMALL, played
+from tests.support import BLOBS, LATE, SMALL, played
 
 PRIVACY = {"noise_multiplier": 0.01}
 OPTIONS = {
@@ -66,6 +66,21 @@ def test_averaging_first_gives_the_result_of_a_reply_for_each_update(name, monke
     assert each.summary["fates"]["cached"] > 0
     assert each.summary["model_sha256"] == averaged.summary["model_sha256"]
     assert_frame_equal(each.rounds, averaged.rounds, check_exact=True)
+
+
+def test_a_users_class_beneath_a_built_in_rule_gets_every_reply():
+    counts = []
+
+    class Counting(FedAvg):
+        def aggregate_train(self, server_round, replies):
+            counts.append(len(replies))
+            return super().aggregate_train(server_round, replies)
+
+    class Mine(FedAdam, Counting):
+        pass
+
+    played(BLOBS | {"rounds": 2}, strategy_name=Mine())
+    assert counts == [6, 6]
 
 
 @pytest.fixture(scope="module")

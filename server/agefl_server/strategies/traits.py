@@ -52,7 +52,7 @@ def is_private(strategy: Any) -> bool:
 
 
 def is_built_in(method: Any) -> bool:
-    """Whether a strategy's method is Flower's or agefl's, and not the user's own."""
+    """Whether a strategy's class or method is Flower's or agefl's, and not the user's own."""
     return getattr(method, "__module__", "").startswith(("flwr.", "agefl_server."))
 
 
@@ -67,11 +67,11 @@ def reads_further_arrays(strategy: Any) -> bool:
 def takes_a_mean_for_its_updates(strategy: Any) -> bool:
     """Whether one reply with the weighted mean of several, and their weight, does as well as they.
 
-    `DampedAvg` also counts its replies, and a user's function for metrics would miss them.
+    `DampedAvg` also counts its replies, and a user's class or function for metrics may read them.
     """
     rules = {kind.aggregate_train for kind in FROM_THE_MEAN if kind is not DampedAvg}
     rule = getattr(strategy.aggregate_train, "__func__", None)
-    return rule in rules and is_built_in(strategy.train_metrics_aggr_fn)
+    return rule in rules and all(map(is_built_in, (type(strategy), strategy.train_metrics_aggr_fn)))
 
 
 def fewest_nodes_to_show(strategy: Any) -> int | None:
