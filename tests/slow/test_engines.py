@@ -28,6 +28,10 @@ from tests.support import AGEFL, SMALL, cli, need, played, same_results, sets
 NOISY = ("FLWR_TELEMETRY_ENABLED", "FLWR_DISABLE_UPDATE_CHECK", "RAY_USAGE_STATS_ENABLED")
 
 
+class StraceDiedError(Exception):
+    """strace gives up if a stopped process is killed at a bad moment, as the keeper may do."""
+
+
 @pytest.fixture
 def short_temp():
     """A folder for TMPDIR whose path is short enough for agefl to use it."""
@@ -49,6 +53,9 @@ def watched(command, interrupt_at=None, **options):
                 process.send_signal(signal.SIGINT)
                 interrupt_at = None
             time.sleep(0.3)
+    if "strace: ptrace(PTRACE_LISTEN" in log.read_text():
+        until(lambda: not any(map(is_alive, family)), 15)
+        raise StraceDiedError
     assert len(family) > 2 and not list(filter(is_alive, family))
     return process.returncode, log.read_text()
 
@@ -63,7 +70,12 @@ def test_an_engine_gives_the_local_results_and_connects_to_nothing_outside(engin
     changes |= WITH_STATE | {"learning.trainer": "tests.plugins:counting", "rounds": 5}
     trace = ["strace", "--seccomp-bpf", "-f", "-yy", "-e", "trace=connect,bind", "-o", "calls"]
     command = [*trace, *AGEFL, "run", "s.toml", "--engine", engine, "--out", "out", *sets(changes)]
-    status, output = watched(command, env={k: v for k, v in os.environ.items() if k not in NOISY})
+    environment = {name: value for name, value in os.environ.items() if name not in NOISY}
+    try:
+        status, output = watched(command, env=environment)
+    except StraceDiedError:
+        shutil.rmtree("out")
+        status, output = watched(command, env=environment)
     assert status == 0, output
     local = played(changes, "s.toml")
     assert same_results("out", local.folder) and local.summary["fates"]["cached"] > 0
